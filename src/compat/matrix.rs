@@ -1,0 +1,148 @@
+//! `matrix.toml` as types.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use pep440_rs::{Version, VersionSpecifiers};
+use serde::{Deserialize, Serialize};
+
+use super::gpu::{Cards, Target};
+use super::rules::Rule;
+use super::stack::Needs;
+use crate::error::Failure;
+use crate::version::{Dotted, minor_of};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Matrix {
+    pub pythons: Vec<Dotted>,
+    pub distributions: Vec<String>,
+    pub sources: BTreeMap<String, String>,
+    pub behaviour: Behaviour,
+    pub cudnn_parts: BTreeMap<String, Vec<String>>,
+    #[serde(rename = "toolkit")]
+    pub toolkits: Vec<Toolkit>,
+    pub cudnn: BTreeMap<Dotted, Cudnn>,
+    pub gpus: BTreeMap<Dotted, Cards>,
+    #[serde(rename = "rule")]
+    pub rules: Vec<Rule>,
+    pub series: Vec<Series>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Behaviour {
+    opens: Vec<Opens>,
+    links_cuda: VersionSpecifiers,
+    pub exact_cudnn: VersionSpecifiers,
+    uses_xla_tools: VersionSpecifiers,
+    pub broken_ptxas: Vec<Dotted>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Opens {
+    tensorflow: VersionSpecifiers,
+    libraries: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Toolkit {
+    pub version: Dotted,
+    pub driver: Dotted,
+    pub ptx_driver: Dotted,
+    pub sonames: BTreeMap<String, String>,
+    #[serde(default)]
+    pub conda: bool,
+    /// The wheel that brings ptxas when the rest comes from conda, whose `cudatoolkit` has none.
+    pub ptxas: Option<String>,
+    #[serde(default)]
+    pub wheels: BTreeMap<String, Dotted>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cudnn {
+    pub cuda: Vec<Dotted>,
+    #[serde(default)]
+    pub pip: Vec<Dotted>,
+    #[serde(default)]
+    pub conda: Vec<Dotted>,
+}
+
+/// Releases that were built alike.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Series {
+    pub cuda: Dotted,
+    pub cudnn: Dotted,
+    pub gpu_targets: Vec<Target>,
+    pub glibc: Dotted,
+    pub cxx11_abi: bool,
+    pub cxx_standard: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub extra_wheels: Vec<String>,
+    pub releases: Vec<Release>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Release {
+    pub version: Version,
+    /// The distribution that is the GPU build, and the one that is the CPU build.
+    pub gpu: Option<String>,
+    pub cpu: Option<String>,
+    pub pythons: Vec<Dotted>,
+}
+
+impl Matrix {
+    /// The matrix in `file`, or the embedded one.
+    pub fn load(file: Option<&Path>) -> Result<Self> {
+        let Some(file) = file else { return Ok(toml::from_str(include_str!("../../matrix.toml"))?) };
+        let bad = |error: &dyn std::fmt::Display| Failure::usage(format!("cannot use {}: {error}", file.display()));
+        let text = fs_err::read_to_string(file).map_err(|error| bad(&error))?;
+        let matrix: Self = toml::from_str(&text).map_err(|error| bad(&error))?;
+        match matrix.series.iter().find(|series| matrix.toolkit(&series.cuda).is_none()) {
+            Some(series) => Err(bad(&format!("CUDA {} has no [[toolkit]]", series.cuda)).into()),
+            None if matrix.releases().next().is_none() => Err(bad(&"it has no releases").into()),
+            None => Ok(matrix),
+        }
+    }
+
+    pub fn releases(&self) -> impl Iterator<Item = (&Series, &Release)> {
+        self.series.iter().flat_map(|series| series.releases.iter().map(move |release| (series, release)))
+    }
+
+    pub fn toolkit(&self, version: &Dotted) -> Option<&Toolkit> {
+        self.toolkits.iter().find(|toolkit| toolkit.version == version.major_minor())
+    }
+
+    /// The series of the newest release that is not past `version`, for the facts that its wheel does not state.
+    pub fn nearest(&self, version: &Version) -> &Series {
+        let earlier = self.releases().filter(|(_, release)| minor_of(&release.version) <= minor_of(version));
+        let nearest = earlier.max_by_key(|(_, release)| (release.version == *version, &release.version));
+        nearest.map_or(&self.series[0], |(series, _)| series)
+    }
+
+    /// What the GPU build of a release needs around it.
+    pub fn needs(&self, series: &Series, version: &Version) -> Needs {
+        // Release candidates and vendors' builds behave as their release does.
+        let version = &version.only_release();
+        let behaviour = &self.behaviour;
+        let opens = behaviour.opens.iter().rfind(|opens| opens.tensorflow.contains(version));
+        let sonames = self.toolkit(&series.cuda).map(|toolkit| &toolkit.sonames);
+        let named = |name: &String| Some((name.clone(), format!("lib{name}.so.{}", sonames?.get(name)?)));
+        let mut libraries: BTreeMap<_, _> = opens.iter().flat_map(|opens| &opens.libraries).filter_map(named).collect();
+        libraries.insert("cudnn".into(), format!("libcudnn.so.{}", series.cudnn.major()));
+        Needs {
+            cudnn: series.cudnn.clone(),
+            exact_cudnn: behaviour.exact_cudnn.contains(version),
+            linked: behaviour.links_cuda.contains(version),
+            xla_tools: behaviour.uses_xla_tools.contains(version),
+            gpu_targets: series.gpu_targets.clone(),
+            libraries,
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! The compatibility matrix, and the solver that picks a stack from it.
+
+pub mod facts;
+mod gpu;
+mod matrix;
+mod refusal;
+mod rules;
+mod solve;
+mod stack;
+mod wants;
+
+#[cfg(test)]
+mod tests;
+
+pub use gpu::{Fit, Target};
+pub use matrix::{Matrix, Release, Series};
+pub use rules::Rule;
+pub use solve::{Solution, solve};
+pub use stack::{Cuda, CudaFrom, Needs, Stack};
+pub use wants::{CudaWanted, Given, Releases, Wants};

@@ -1,0 +1,260 @@
+//! The solver. It lists every stack that works, best first, and takes the first that breaks no line of the spec.
+
+use anyhow::Result;
+use pep508_rs::Requirement;
+
+use super::matrix::Toolkit;
+use super::rules::clash;
+use super::stack::cudnn_fits;
+use super::{Cuda, CudaFrom, CudaWanted, Fit, Matrix, Release, Rule, Series, Stack, Wants, refusal};
+use crate::version::{Dotted, list};
+
+pub struct Solution {
+    pub stack: Stack,
+    pub series: Series,
+    /// The rules in force for this release, with their bounds on packages. Allowed ones are left out.
+    pub rules: Vec<(Rule, Vec<Requirement>)>,
+    /// Each part of the stack, its value, and why.
+    pub reasons: Vec<(&'static str, String, String)>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Candidate<'a> {
+    pub series: &'a Series,
+    pub release: &'a Release,
+    pub python: &'a Dotted,
+    pub gpu: Option<GpuPart<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct GpuPart<'a> {
+    pub toolkit: &'a Toolkit,
+    pub cudnn: &'a Dotted,
+    pub from: CudaFrom,
+}
+
+/// One thing that the spec asks for. Cards and pins go by their index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Line {
+    TensorFlow,
+    Python,
+    Cuda,
+    Cudnn,
+    CudaFrom,
+    Driver,
+    Gpu(usize),
+    Pin(usize),
+    /// Not a line of its own: the card needs PTX, and the driver is too old to compile it. Either line can give way.
+    GpuAndDriver(usize),
+}
+
+pub(super) struct Problem<'a> {
+    pub matrix: &'a Matrix,
+    pub wants: &'a Wants,
+}
+
+pub fn solve(matrix: &Matrix, wants: &Wants) -> Result<Solution> {
+    let problem = Problem { matrix, wants };
+    for (series, release) in problem.releases().filter(|(_, release)| wants.tensorflow.value.contains(&release.version)) {
+        if let Some((candidate, _)) = problem.judge(series, release)?.into_iter().find(|(_, broken)| broken.is_empty()) {
+            return problem.solution(candidate);
+        }
+    }
+    Err(refusal::refuse(&problem)?.into())
+}
+
+impl<'a> Problem<'a> {
+    /// The newest first.
+    pub fn releases(&self) -> impl Iterator<Item = (&'a Series, &'a Release)> + use<'a> {
+        let mut releases: Vec<_> = match &self.wants.wheel {
+            Some(series) => vec![(series, &series.releases[0])],
+            None => self.matrix.releases().collect(),
+        };
+        releases.sort_by_key(|(_, release)| std::cmp::Reverse(&release.version));
+        releases.into_iter()
+    }
+
+    /// Every working stack of one release, best first, each with the lines that it breaks.
+    pub fn judge(&self, series: &'a Series, release: &'a Release) -> Result<Vec<(Candidate<'a>, Vec<Line>)>> {
+        let wants = self.wants;
+        let mut by_release = Vec::new();
+        by_release.extend((!wants.tensorflow.value.contains(&release.version)).then_some(Line::TensorFlow));
+        by_release.extend(self.broken_pins(series, release, false)?.into_iter().map(|(index, _)| Line::Pin(index)));
+        let pythons = || release.pythons.iter().rev().filter(|python| self.matrix.pythons.contains(python));
+        let gpus = self.gpu_parts(series, release).into_iter().map(Some);
+        let mut judged = Vec::new();
+        for gpu in gpus.chain(release.cpu.is_some().then_some(None)) {
+            for python in pythons() {
+                let candidate = Candidate { series, release, python, gpu };
+                let mut broken: Vec<Line> = self.broken_by_stack(&candidate).chain(by_release.iter().copied()).collect();
+                broken.sort_unstable();
+                judged.push((candidate, broken));
+            }
+        }
+        Ok(judged)
+    }
+
+    /// A toolkit fits if it has the sonames of the one that the release was built with, and is no older.
+    fn gpu_parts(&self, series: &'a Series, release: &Release) -> Vec<GpuPart<'a>> {
+        let matrix = self.matrix;
+        let Some(built) = matrix.toolkit(&series.cuda).filter(|_| release.gpu.is_some()) else { return Vec::new() };
+        let exact = matrix.behaviour.exact_cudnn.contains(&release.version);
+        let mut parts = Vec::new();
+        for toolkit in matrix.toolkits.iter().filter(|it| it.version >= built.version && it.sonames == built.sonames) {
+            let among = |toolkits: &[Dotted]| toolkits.iter().any(|version| version.agrees(&toolkit.version));
+            for (cudnn, builds) in matrix.cudnn.iter().filter(|(cudnn, _)| cudnn_fits(&series.cudnn, exact, cudnn)) {
+                let sources = [
+                    (CudaFrom::Pip, !toolkit.wheels.is_empty() && among(&builds.pip)),
+                    (CudaFrom::Conda, toolkit.conda && among(&builds.conda)),
+                    (CudaFrom::Base, among(&builds.cuda)),
+                ];
+                parts.extend(sources.into_iter().filter(|(_, has)| *has).map(|(from, _)| GpuPart { toolkit, cudnn, from }));
+            }
+        }
+        // One that we can fetch comes first, then one that knows the cards, then the nearest to the build's own.
+        let unknown_card = |toolkit: &Toolkit| {
+            self.ptx_cards(series).any(|(_, capability)| matrix.gpus[capability].toolkit > toolkit.version)
+        };
+        parts.sort_by_key(|part| (part.from == CudaFrom::Base, unknown_card(part.toolkit)));
+        parts
+    }
+
+    fn broken_by_stack(&self, candidate: &Candidate) -> impl Iterator<Item = Line> {
+        let (wants, gpu) = (self.wants, candidate.gpu);
+        let cuda = |wanted: &CudaWanted| match wanted {
+            CudaWanted::None => gpu.is_none(),
+            CudaWanted::Version(version) => gpu.is_some_and(|gpu| version.agrees(&gpu.toolkit.version)),
+        };
+        let cudnn = |wanted: &Dotted| gpu.is_some_and(|gpu| wanted.agrees(gpu.cudnn));
+        let driver = |wanted: &Dotted| gpu.is_some_and(|gpu| at_least(wanted, &gpu.toolkit.driver));
+        let kept = [
+            (Line::Python, wants.python.as_ref().is_none_or(|python| python.value.agrees(candidate.python))),
+            (Line::Cuda, wants.cuda.as_ref().is_none_or(|given| cuda(&given.value))),
+            (Line::Cudnn, wants.cudnn.as_ref().is_none_or(|given| cudnn(&given.value))),
+            (Line::CudaFrom, wants.cuda_from.as_ref().is_none_or(|given| gpu.is_some_and(|gpu| gpu.from == given.value))),
+            (Line::Driver, wants.driver.as_ref().is_none_or(|given| driver(&given.value))),
+        ];
+        let cards = wants.gpus.iter().enumerate();
+        let cards = cards.map(move |(index, card)| (Line::Gpu(index), self.runs_on(candidate, &card.value.1)));
+        let old_driver = wants.driver.as_ref().zip(gpu).is_some_and(|(given, gpu)| !at_least(&given.value, &gpu.toolkit.ptx_driver));
+        let compiled = wants.gpus.iter().enumerate().map(move |(index, card)| {
+            (Line::GpuAndDriver(index), !old_driver || Fit::of(&candidate.series.gpu_targets, &card.value.1) != Fit::Ptx)
+        });
+        kept.into_iter().chain(cards).chain(compiled).filter(|(_, kept)| !kept).map(|(line, _)| line)
+    }
+
+    fn runs_on(&self, candidate: &Candidate, capability: &Dotted) -> bool {
+        candidate.gpu.is_some()
+            && Fit::of(&candidate.series.gpu_targets, capability) != Fit::None
+            && self.rules(candidate.release, false).all(|rule| !rule.refuses_gpu(capability))
+    }
+
+    /// The rules for a release that the spec does, or does not, allow to be broken.
+    pub fn rules(&self, release: &Release, allowed: bool) -> impl Iterator<Item = &'a Rule> {
+        let rules = self.matrix.rules.iter().filter(move |rule| self.wants.allow.contains(&rule.name) == allowed);
+        rules.filter(|rule| rule.applies_to(&release.version))
+    }
+
+    pub fn broken_pins(&self, series: &Series, release: &Release, allowed: bool) -> Result<Vec<(usize, &'a Rule)>> {
+        let mut broken: Vec<(usize, &Rule)> = Vec::new();
+        for rule in self.rules(release, allowed).filter(|_| !self.wants.pins.is_empty()) {
+            let bounds = rule.bounds(self.matrix, series, &release.version)?;
+            for (index, pin) in self.wants.pins.iter().enumerate() {
+                if bounds.iter().any(|bound| clash(&pin.value, bound)) && broken.iter().all(|(other, _)| *other != index) {
+                    broken.push((index, rule));
+                }
+            }
+        }
+        Ok(broken)
+    }
+
+    fn ptx_cards(&self, series: &Series) -> impl Iterator<Item = &'a (String, Dotted)> {
+        let cards = self.wants.gpus.iter().map(|card| &card.value);
+        cards.filter(|(_, capability)| Fit::of(&series.gpu_targets, capability) == Fit::Ptx)
+    }
+
+    fn solution(&self, candidate: Candidate) -> Result<Solution> {
+        let Candidate { series, release, python, gpu } = candidate;
+        let needs_ptx = self.ptx_cards(series).next().is_some();
+        let stack = Stack {
+            tensorflow: release.version.clone(),
+            distribution: if gpu.is_some() { &release.gpu } else { &release.cpu }.clone().unwrap_or_default(),
+            python: python.clone(),
+            glibc: series.glibc.clone(),
+            cxx11_abi: series.cxx11_abi,
+            cxx_standard: series.cxx_standard,
+            cuda: gpu.map(|GpuPart { toolkit, cudnn, from }| Cuda {
+                version: toolkit.version.clone(),
+                cudnn: cudnn.clone(),
+                from,
+                min_driver: if needs_ptx { &toolkit.ptx_driver } else { &toolkit.driver }.clone(),
+                needs: self.matrix.needs(series, &release.version),
+            }),
+        };
+        let bounded = |rule: &Rule| Ok((rule.clone(), rule.bounds(self.matrix, series, &release.version)?));
+        Ok(Solution {
+            rules: self.rules(release, false).map(bounded).collect::<Result<_>>()?,
+            reasons: self.reasons(&candidate, &stack),
+            warnings: self.warnings(&candidate, &stack)?,
+            series: series.clone(),
+            stack,
+        })
+    }
+
+    fn reasons(&self, candidate: &Candidate, stack: &Stack) -> Vec<(&'static str, String, String)> {
+        let Candidate { series, release, .. } = candidate;
+        let wants = self.wants;
+        let why = |asked: bool, otherwise: String| if asked { "as the spec asks".to_owned() } else { otherwise };
+        let built = |name: &str, chosen: &Dotted, built: &Dotted| match chosen == built {
+            true => "what this release was built with".to_owned(),
+            false => format!("the nearest to {name} {built}, which it was built with, that fits and can be had"),
+        };
+        let newest = format!("the newest release that fits `{}` and the rest of the spec", wants.tensorflow.value);
+        let mut reasons = vec![
+            ("tensorflow", format!("{} ({})", stack.tensorflow, stack.distribution), why(wants.wheel.is_some(), newest)),
+            ("python", stack.python.to_string(), why(wants.python.is_some(), format!("the newest of {}", list(&release.pythons)))),
+        ];
+        let Some(cuda) = &stack.cuda else {
+            reasons.push(("cuda", "none".into(), why(wants.cuda.is_some(), "the wheel is a CPU build".into())));
+            return reasons;
+        };
+        let source = match cuda.from {
+            CudaFrom::Pip => "NVIDIA's wheels",
+            CudaFrom::Conda => "conda-forge's cudatoolkit and cudnn",
+            CudaFrom::Base => "no package source has this CUDA with this cuDNN",
+        };
+        reasons.extend([
+            ("cuda", cuda.version.to_string(), why(wants.cuda.is_some(), built("CUDA", &cuda.version, &series.cuda))),
+            ("cudnn", cuda.cudnn.to_string(), why(wants.cudnn.is_some(), built("cuDNN", &cuda.cudnn, &series.cudnn))),
+            ("cuda-from", cuda.from.to_string(), why(wants.cuda_from.is_some(), source.into())),
+            ("driver", format!(">= {}", cuda.min_driver), format!("the oldest that runs CUDA {} on these cards", cuda.version)),
+            ("gpus", list(&series.gpu_targets), "the code that the wheel holds".into()),
+        ]);
+        reasons
+    }
+
+    fn warnings(&self, candidate: &Candidate, stack: &Stack) -> Result<Vec<String>> {
+        let Candidate { series, release, .. } = candidate;
+        let version = &release.version;
+        let allowed = |what: &dyn std::fmt::Display, rule: &Rule| format!("{what} is allowed, against {}", rule.explain(version));
+        let pins = self.broken_pins(series, release, true)?;
+        let mut warnings: Vec<_> = pins.iter().map(|(index, rule)| allowed(&self.wants.pins[*index].value, rule)).collect();
+        for (name, capability) in self.wants.gpus.iter().map(|card| &card.value) {
+            warnings.extend(self.rules(release, true).filter(|rule| rule.refuses_gpu(capability)).map(|rule| allowed(name, rule)));
+        }
+        for ((name, _), cuda) in self.ptx_cards(series).filter_map(|card| Some((card, stack.cuda.as_ref()?))) {
+            warnings.push(format!(
+                "TensorFlow {version} has no machine code for {name}: the driver, which must be {} or later, compiles its \
+                 PTX at each start, and that can take 30 minutes",
+                cuda.min_driver
+            ));
+        }
+        Ok(warnings)
+    }
+}
+
+/// A driver that is given as its branch alone, such as `525`, is taken to be a late one of that branch.
+fn at_least(driver: &Dotted, floor: &Dotted) -> bool {
+    driver >= floor || driver.agrees(floor)
+}

@@ -1,0 +1,89 @@
+//! A solved stack. The lock holds it whole, so that a later matrix cannot change an image.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use pep440_rs::Version;
+use serde::{Deserialize, Serialize};
+
+use super::Target;
+use crate::version::Dotted;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Stack {
+    pub tensorflow: Version,
+    pub distribution: String,
+    pub python: Dotted,
+    /// The oldest glibc that the wheel runs on.
+    pub glibc: Dotted,
+    pub cxx11_abi: bool,
+    pub cxx_standard: u32,
+    pub cuda: Option<Cuda>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Cuda {
+    pub version: Dotted,
+    pub cudnn: Dotted,
+    pub from: CudaFrom,
+    pub min_driver: Dotted,
+    pub needs: Needs,
+}
+
+/// What a GPU build of TensorFlow needs around it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Needs {
+    /// The cuDNN that it was compiled with. A later minor does too, unless `exact_cudnn`.
+    pub cudnn: Dotted,
+    pub exact_cudnn: bool,
+    pub linked: bool,
+    pub xla_tools: bool,
+    pub gpu_targets: Vec<Target>,
+    /// Sonames by library, such as `libcublas.so.12` for `cublas`.
+    pub libraries: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CudaFrom {
+    Pip,
+    Conda,
+    Base,
+}
+
+impl fmt::Display for CudaFrom {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl fmt::Display for Stack {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "TensorFlow {}, Python {}, ", self.tensorflow, self.python)?;
+        match &self.cuda {
+            Some(cuda) => write!(f, "CUDA {}, cuDNN {}", cuda.version, cuda.cudnn),
+            None => f.write_str("CPU only"),
+        }
+    }
+}
+
+/// Whether a build that was compiled with cuDNN `built` accepts cuDNN `found`.
+pub(super) fn cudnn_fits(built: &Dotted, exact: bool, found: &Dotted) -> bool {
+    found.major() == built.major() && (found.minor() == built.minor() || !exact && found.minor() > built.minor())
+}
+
+impl Needs {
+    pub fn accepts_cudnn(&self, found: &Dotted) -> bool {
+        cudnn_fits(&self.cudnn, self.exact_cudnn, found)
+    }
+
+    pub fn cudnn_wanted(&self) -> String {
+        match self.exact_cudnn {
+            true => format!("exactly cuDNN {}", self.cudnn),
+            false => format!("cuDNN {} or a later {}.x", self.cudnn, self.cudnn.major()),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What the solver is asked for.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use pep440_rs::{Version, VersionSpecifiers};
+use pep508_rs::Requirement;
+use serde::Deserialize;
+
+use super::{CudaFrom, Series};
+use crate::error::Place;
+use crate::version::Dotted;
+
+/// A value, and where the spec gives it.
+#[derive(Clone, Debug)]
+pub struct Given<T> {
+    pub value: T,
+    pub place: Place,
+}
+
+#[derive(Clone, Debug)]
+pub struct Wants {
+    pub tensorflow: Given<Releases>,
+    /// What a wheel that is not in the matrix says of itself. It is then the only release.
+    pub wheel: Option<Series>,
+    pub python: Option<Given<Dotted>>,
+    pub cuda: Option<Given<CudaWanted>>,
+    pub cudnn: Option<Given<Dotted>>,
+    pub cuda_from: Option<Given<CudaFrom>>,
+    /// Each card's name as written, and its compute capability.
+    pub gpus: Vec<Given<(String, Dotted)>>,
+    pub driver: Option<Given<Dotted>>,
+    pub pins: Vec<Given<Requirement>>,
+    pub allow: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Releases {
+    Latest,
+    /// `2.20` is any patch of it, and `2.20.0` that one alone.
+    Version(Version),
+    Range(VersionSpecifiers),
+    Wheel(PathBuf),
+}
+
+impl Releases {
+    pub fn contains(&self, version: &Version) -> bool {
+        match self {
+            Self::Latest | Self::Wheel(_) => true,
+            Self::Version(wanted) if wanted.release().len() < 3 => version.release().starts_with(wanted.release()),
+            Self::Version(wanted) => wanted == version,
+            Self::Range(range) => range.contains(version),
+        }
+    }
+}
+
+impl TryFrom<String> for Releases {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let text = text.trim();
+        if text.eq_ignore_ascii_case("latest") {
+            return Ok(Self::Latest);
+        }
+        if text.ends_with(".whl") {
+            return Ok(Self::Wheel(text.into()));
+        }
+        let version = text.trim_end_matches(".*").trim_end_matches(".x").parse().map(Self::Version).ok();
+        let range = || text.parse().map(Self::Range).ok().filter(|_| !text.is_empty());
+        let forms = r#"write "2.20", "2.20.0", ">=2.16,<2.19", "latest" or the path of a wheel"#;
+        version.or_else(range).ok_or_else(|| anyhow!("`{text}` names no TensorFlow release\n{forms}"))
+    }
+}
+
+impl fmt::Display for Releases {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Latest => f.write_str("latest"),
+            Self::Version(version) => version.fmt(f),
+            Self::Range(range) => range.fmt(f),
+            Self::Wheel(path) => path.display().fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum CudaWanted {
+    None,
+    Version(Dotted),
+}
+
+impl TryFrom<String> for CudaWanted {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        if text.trim().eq_ignore_ascii_case("none") {
+            return Ok(Self::None);
+        }
+        text.parse().map(Self::Version).map_err(|error| anyhow!("{error}\nwrite \"12.5\", or \"none\" for a CPU image"))
+    }
+}
+
+impl fmt::Display for CudaWanted {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::None => f.write_str("none"),
+            Self::Version(version) => version.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! What the pipeline reports while it works. `cli` decides how it is shown.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub enum Event<'a> {
+    /// `bytes` is the size of the work, where that is known.
+    Started { task: u64, title: &'a str, bytes: Option<u64> },
+    Advanced { task: u64, bytes: u64 },
+    Ended { task: u64, succeeded: bool },
+    Note(&'a str),
+    Warning(&'a str),
+}
+
+type Listener = Box<dyn Fn(Event) + Send + Sync>;
+static LISTENER: OnceLock<Listener> = OnceLock::new();
+
+pub fn listen(listener: Listener) {
+    LISTENER.get_or_init(|| listener);
+}
+
+fn emit(event: Event) {
+    if let Some(listener) = LISTENER.get() {
+        listener(event);
+    }
+}
+
+pub fn note(text: impl AsRef<str>) {
+    emit(Event::Note(text.as_ref()));
+}
+
+pub fn warn(text: impl AsRef<str>) {
+    emit(Event::Warning(text.as_ref()));
+}
+
+/// A piece of work in progress.
+#[derive(Clone, Copy)]
+pub struct Task(u64);
+
+impl Task {
+    pub fn advance(&self, bytes: u64) {
+        emit(Event::Advanced { task: self.0, bytes });
+    }
+}
+
+/// Reports the start and the end of `work`.
+pub fn task<T>(title: &str, bytes: Option<u64>, work: impl FnOnce(&Task) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    let task = NEXT.fetch_add(1, Ordering::Relaxed);
+    emit(Event::Started { task, title, bytes });
+    let result = work(&Task(task));
+    emit(Event::Ended { task, succeeded: result.is_ok() });
+    result
+}
+
+/// A size in decimal units, as registries show them.
+pub fn size(bytes: u64) -> String {
+    match bytes as f64 {
+        n if n >= 1e9 => format!("{:.2} GB", n / 1e9),
+        n if n >= 1e6 => format!("{:.1} MB", n / 1e6),
+        n if n >= 1e3 => format!("{:.1} kB", n / 1e3),
+        n => format!("{n} B"),
+    }
+}

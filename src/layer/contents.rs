@@ -1,0 +1,220 @@
+//! The files of a layer before it is written. This is the normaliser: owners, times and all but one bit of each
+//! mode have no place here, and paths are checked and sorted.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use tar::EntryType;
+
+use crate::digest::BUFFER;
+use crate::store::Store;
+
+/// Limits on one archive. The largest real wheel has 25,000 files and 2 GB.
+pub const MAX_ENTRIES: usize = 500_000;
+pub const MAX_UNPACKED: u64 = 32 << 30;
+
+/// A layer that writes below these must not take their mode from them.
+const STICKY: [&str; 2] = ["tmp", "var/tmp"];
+
+#[derive(Clone)]
+pub enum Node {
+    /// An open folder is writable by everyone, with the sticky bit.
+    Folder { open: bool },
+    Symlink(String),
+    File { executable: bool, data: Data },
+    /// Removes the path from the layers below.
+    Whiteout,
+}
+
+#[derive(Clone)]
+pub enum Data {
+    Bytes(Arc<[u8]>),
+    Host { path: PathBuf, size: u64 },
+    Slice { file: Arc<File>, offset: u64, size: u64, crc: Option<u32> },
+    /// A deflate stream in a zip file, which goes into the layer as it is.
+    Deflated { file: Arc<File>, offset: u64, compressed: u64, size: u64, crc: u32 },
+}
+
+impl Data {
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::Host { size, .. } | Self::Slice { size, .. } | Self::Deflated { size, .. } => *size,
+        }
+    }
+
+    /// The CRC-32 that the file's archive claims for it.
+    pub fn crc(&self) -> Option<u32> {
+        match self {
+            Self::Slice { crc, .. } => *crc,
+            Self::Deflated { crc, .. } => Some(*crc),
+            _ => None,
+        }
+    }
+
+    pub fn open(&self) -> Result<Box<dyn Read + '_>> {
+        Ok(match self {
+            Self::Bytes(bytes) => Box::new(&bytes[..]),
+            Self::Host { path, size } => Box::new(fs_err::File::open(path)?.take(*size)),
+            Self::Slice { file, offset, size, .. } => Box::new(At(file, *offset).take(*size)),
+            Self::Deflated { file, offset, compressed, size, .. } => {
+                Box::new(flate2::read::DeflateDecoder::new(At(file, *offset).take(*compressed)).take(*size))
+            }
+        })
+    }
+
+    pub fn bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.open()?.read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+/// Reads a shared file from an offset of its own.
+pub(super) struct At<'a>(pub &'a File, pub u64);
+
+impl Read for At<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.0.read_at(buffer, self.1)?;
+        self.1 += read as u64;
+        Ok(read)
+    }
+}
+
+impl Node {
+    pub fn text(bytes: impl AsRef<[u8]>) -> Self {
+        Self::File { executable: false, data: Data::Bytes(bytes.as_ref().into()) }
+    }
+
+    pub fn program(bytes: impl AsRef<[u8]>) -> Self {
+        Self::File { executable: true, data: Data::Bytes(bytes.as_ref().into()) }
+    }
+
+    /// What is at `path` on this machine. Sockets and devices give nothing.
+    pub fn from_host(path: &Path) -> Result<Option<Self>> {
+        let metadata = fs_err::symlink_metadata(path)?;
+        Ok(Some(match metadata.file_type() {
+            kind if kind.is_dir() => Self::Folder { open: false },
+            kind if kind.is_symlink() => Self::Symlink(utf8(&fs_err::read_link(path)?)?.to_owned()),
+            kind if kind.is_file() => Self::File {
+                executable: metadata.permissions().mode() & 0o100 != 0,
+                data: Data::Host { path: path.to_owned(), size: metadata.len() },
+            },
+            _ => return Ok(None),
+        }))
+    }
+
+    pub fn data(&self) -> Option<&Data> {
+        match self {
+            Self::File { data, .. } => Some(data),
+            _ => None,
+        }
+    }
+}
+
+/// Paths have no leading slash. Every path's folders are there too, and sort before it.
+#[derive(Clone, Default)]
+pub struct Contents(BTreeMap<String, Node>);
+
+impl Contents {
+    /// Adds a node, replacing any file that was there. `path` may be absolute.
+    pub fn insert(&mut self, path: &str, node: Node) -> Result<()> {
+        let path = clean_path(path.trim_start_matches('/'))?;
+        if path.is_empty() {
+            return Ok(());
+        }
+        ensure!(!path.split('/').any(|part| part.starts_with(".wh.")), "`{path}` would be taken for a whiteout");
+        for (end, _) in path.rmatch_indices('/') {
+            let folder = &path[..end];
+            match self.0.get(folder) {
+                Some(Node::Folder { .. }) => break,
+                Some(_) => bail!("`{path}` lies below `{folder}`, which is not a folder"),
+                None => self.0.insert(folder.to_owned(), Node::Folder { open: STICKY.contains(&folder) }),
+            };
+        }
+        match (self.0.get(&path), &node) {
+            (Some(Node::Folder { .. }), Node::Folder { open: false }) => {}
+            (Some(Node::Folder { .. }), Node::Symlink(_) | Node::File { .. } | Node::Whiteout) => {
+                bail!("`{path}` is both a folder and a file")
+            }
+            (_, Node::Folder { .. }) if STICKY.contains(&path.as_str()) => {
+                self.0.insert(path, Node::Folder { open: true });
+            }
+            _ => drop(self.0.insert(path, node)),
+        }
+        Ok(())
+    }
+
+    pub fn get(&self, path: &str) -> Option<&Node> {
+        self.0.get(path.trim_start_matches('/'))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Node)> {
+        self.0.iter().map(|(path, node)| (path.as_str(), node))
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = (&str, &Data)> {
+        self.iter().filter_map(|(path, node)| Some((path, node.data()?)))
+    }
+
+    pub fn size(&self) -> u64 {
+        self.files().map(|(_, data)| data.size()).sum()
+    }
+
+    /// Adds what `other` holds, each path where `place` puts it, or not at all.
+    pub fn merge(&mut self, other: Self, place: impl Fn(&str) -> Option<String>) -> Result<()> {
+        other.0.into_iter().try_for_each(|(path, node)| place(&path).map_or(Ok(()), |path| self.insert(&path, node)))
+    }
+
+    /// Reads a tar stream, keeping its files' bytes in one temporary file. `keep` can pass over a path.
+    pub fn from_tar(store: &Store, from: impl Read, keep: impl Fn(&str) -> bool) -> Result<Self> {
+        let file = Arc::new(tempfile::tempfile_in(store.area("tmp"))?);
+        let mut spool = BufWriter::with_capacity(BUFFER, &*file);
+        let (mut contents, mut offset) = (Self::default(), 0);
+        for (count, entry) in tar::Archive::new(from).entries()?.enumerate() {
+            let mut entry = entry?;
+            ensure!(count < MAX_ENTRIES, "it has more than {MAX_ENTRIES} entries");
+            let path = clean_path(utf8(&entry.path()?)?)?;
+            if !keep(&path) {
+                continue;
+            }
+            let link = || Ok::<_, anyhow::Error>(utf8(&entry.link_name()?.context("a link has no target")?)?.to_owned());
+            let node = match entry.header().entry_type() {
+                EntryType::Directory => Node::Folder { open: entry.header().mode()? & 0o1000 != 0 },
+                EntryType::Symlink => Node::Symlink(link()?),
+                EntryType::Link => {
+                    let target = contents.get(&clean_path(&link()?)?).filter(|node| node.data().is_some());
+                    target.with_context(|| format!("`{path}` is a hard link to a file that is not in it"))?.clone()
+                }
+                EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                    let (size, executable) = (entry.size(), entry.header().mode()? & 0o100 != 0);
+                    ensure!(size <= MAX_UNPACKED - offset, "it unpacks to more than {} GiB", MAX_UNPACKED >> 30);
+                    ensure!(io::copy(&mut entry, &mut spool)? == size, "`{path}` is cut short");
+                    offset += size;
+                    Node::File { executable, data: Data::Slice { file: file.clone(), offset: offset - size, size, crc: None } }
+                }
+                _ => continue,
+            };
+            contents.insert(&path, node)?;
+        }
+        spool.flush()?;
+        Ok(contents)
+    }
+}
+
+/// A path from an archive, without `.` and empty parts. One that could lead outside is refused.
+pub fn clean_path(path: &str) -> Result<String> {
+    let parts: Vec<&str> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    let inside = !path.starts_with('/') && !parts.contains(&"..") && !path.contains('\0');
+    ensure!(inside, "the path `{}` leads outside its folder", path.escape_debug());
+    Ok(parts.join("/"))
+}
+
+pub(super) fn utf8(path: &Path) -> Result<&str> {
+    path.to_str().with_context(|| format!("the name `{}` is not UTF-8", path.display()))
+}

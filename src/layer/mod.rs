@@ -1,0 +1,74 @@
+//! Layers: the files that go into one, the writer that gives them the same bytes every time, and unpacking.
+
+mod contents;
+mod gzip;
+mod rootfs;
+mod unpack;
+mod write;
+mod zip;
+
+use std::io::{BufReader, Read};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+pub use contents::{Contents, Data, MAX_ENTRIES, Node, clean_path};
+pub use rootfs::Rootfs;
+pub use write::{MTIME, recompress, write_layer, write_tar, write_tree};
+pub use zip::{Member, Zip};
+
+use crate::digest::{BUFFER, DiffId, Digest};
+use crate::store::Store;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Layer {
+    pub digest: Digest,
+    pub diff_id: DiffId,
+    pub size: u64,
+    pub compression: Compression,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Compression {
+    None,
+    Gzip,
+    Zstd,
+}
+
+impl Compression {
+    pub fn decode<'a>(self, from: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
+        let from = BufReader::with_capacity(BUFFER, from);
+        Ok(match self {
+            Self::None => Box::new(from),
+            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(from)),
+            Self::Zstd => Box::new(zstd::Decoder::with_buffer(from)?),
+        })
+    }
+}
+
+impl Layer {
+    /// The layer's tar stream.
+    pub fn tar(&self, store: &Store) -> Result<Box<dyn Read>> {
+        self.compression.decode(store.read_blob(&self.digest)?)
+    }
+}
+
+/// Names are short because the paths of all the layers of an overlay must fit in one page of mount options.
+fn tree_path(store: &Store, diff_id: &DiffId) -> PathBuf {
+    store.area("trees").join(&diff_id.0.hex()[..24])
+}
+
+/// Opens a tar stream by the ending of its file's name.
+pub fn decode_by_name<'a>(name: &str, from: impl Read + 'a) -> Result<Option<Box<dyn Read + 'a>>> {
+    let ends = |endings: &[&str]| endings.iter().any(|ending| name.to_lowercase().ends_with(ending));
+    Ok(Some(match () {
+        () if ends(&[".tar"]) => Compression::None.decode(from)?,
+        () if ends(&[".gz", ".tgz"]) => Compression::Gzip.decode(from)?,
+        () if ends(&[".zst"]) => Compression::Zstd.decode(from)?,
+        () if ends(&[".xz", ".txz"]) => Box::new(liblzma::read::XzDecoder::new_multi_decoder(from)),
+        () if ends(&[".bz2", ".tbz2"]) => Box::new(bzip2::read::MultiBzDecoder::new(from)),
+        () => return Ok(None),
+    }))
+}

@@ -1,0 +1,125 @@
+//! An image's file system, seen through its unpacked layers without mounting them.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::Layer;
+use super::unpack::OPAQUE;
+use crate::parallel;
+use crate::store::Store;
+
+/// Linux gives up on a path after this many links.
+const MAX_LINKS: usize = 40;
+
+pub struct Rootfs {
+    /// The top layer comes first.
+    trees: Vec<PathBuf>,
+}
+
+/// A path with no links left in it.
+pub struct Found {
+    pub path: String,
+    /// Where it lies on this machine: one file, or the folders that are merged.
+    places: Vec<PathBuf>,
+}
+
+impl Found {
+    pub fn host(&self) -> &Path {
+        &self.places[0]
+    }
+}
+
+impl Rootfs {
+    pub fn of(store: &Store, layers: &[Layer]) -> Result<Self> {
+        let mut trees = parallel::map(layers, parallel::cores(), |layer| layer.tree(store))?;
+        trees.reverse();
+        Ok(Self { trees })
+    }
+
+    pub fn trees(&self) -> &[PathBuf] {
+        &self.trees
+    }
+
+    /// Follows an absolute path as the kernel would inside the image.
+    pub fn find(&self, path: &str) -> Option<Found> {
+        let mut stack: Vec<(String, Vec<PathBuf>)> = Vec::new();
+        let mut rest: Vec<String> = path.rsplit('/').map(str::to_owned).collect();
+        let mut links = 0;
+        while let Some(part) = rest.pop() {
+            match part.as_str() {
+                "" | "." => {}
+                ".." => drop(stack.pop()),
+                name => {
+                    let places = child(stack.last().map_or(&self.trees, |(_, places)| places), name);
+                    let Ok(target) = places.first()?.read_link() else {
+                        stack.push((part, places));
+                        continue;
+                    };
+                    links += 1;
+                    if links > MAX_LINKS {
+                        return None;
+                    }
+                    if target.is_absolute() {
+                        stack.clear();
+                    }
+                    rest.extend(target.to_str()?.rsplit('/').map(str::to_owned));
+                }
+            }
+        }
+        let path = stack.iter().map(|(name, _)| format!("/{name}")).collect();
+        Some(Found { path, places: stack.pop().map_or_else(|| self.trees.clone(), |(_, places)| places) })
+    }
+
+    pub fn file(&self, path: &str) -> Option<Found> {
+        self.find(path).filter(|found| found.host().is_file())
+    }
+
+    pub fn read(&self, path: &str) -> Option<Vec<u8>> {
+        std::fs::read(self.file(path)?.host()).ok()
+    }
+
+    pub fn text(&self, path: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.read(path)?).into_owned())
+    }
+
+    /// The sorted names in a folder, or none if it is not one.
+    pub fn list(&self, path: &str) -> Vec<String> {
+        let Some(found) = self.find(path) else { return Vec::new() };
+        let entries = found.places.iter().flat_map(std::fs::read_dir).flatten().flatten();
+        let names: BTreeSet<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        names.into_iter().filter(|name| !child(&found.places, name).is_empty()).collect()
+    }
+
+    /// Where a new file at `path` would land, once the links among its existing folders are followed.
+    pub fn landing(&self, path: &str) -> String {
+        match (self.find(path).filter(|found| found.host().is_dir()), path.rsplit_once('/')) {
+            (Some(found), _) => found.path,
+            (None, Some((folder, name))) => format!("{}/{name}", self.landing(folder)),
+            (None, None) => path.to_owned(),
+        }
+    }
+}
+
+/// The overlay's rule for one name in a merged folder.
+fn child(folders: &[PathBuf], name: &str) -> Vec<PathBuf> {
+    let mut places = Vec::new();
+    for folder in folders {
+        let place = folder.join(name);
+        let Ok(metadata) = place.symlink_metadata() else { continue };
+        if !metadata.is_dir() {
+            if places.is_empty() && !metadata.file_type().is_char_device() {
+                places.push(place);
+            }
+            break;
+        }
+        let opaque = xattr::get(&place, OPAQUE).is_ok_and(|value| value.is_some());
+        places.push(place);
+        if opaque {
+            break;
+        }
+    }
+    places
+}

@@ -1,0 +1,105 @@
+//! Unpacks any layer into a tree that overlayfs can mount without privileges.
+
+use std::ffi::CString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use tar::EntryType;
+
+use super::contents::{MAX_ENTRIES, MAX_UNPACKED, clean_path};
+use super::{Layer, tree_path};
+use crate::digest::{Hashing, copy};
+use crate::events;
+use crate::store::{Store, set_mode, touch};
+
+/// How an overlay mounted in a user namespace marks a folder that hides those below it.
+pub(super) const OPAQUE: &str = "user.overlay.opaque";
+
+impl Layer {
+    pub fn is_unpacked(&self, store: &Store) -> bool {
+        tree_path(store, &self.diff_id).is_dir()
+    }
+
+    /// The layer's tree in the store, unpacked on first use.
+    pub fn tree(&self, store: &Store) -> Result<PathBuf> {
+        let path = tree_path(store, &self.diff_id);
+        if path.is_dir() {
+            touch(&path);
+            return Ok(path);
+        }
+        let title = format!("unpack {} ({})", &self.digest.hex()[..12], events::size(self.size));
+        events::task(&title, None, |_| {
+            let scratch = store.scratch()?;
+            let mut stream = Hashing::new(self.tar(store)?);
+            let unpacked = unpack(&mut stream, scratch.path()).and_then(|()| Ok(copy(&mut stream, &mut io::sink())?));
+            if unpacked.is_err() {
+                ensure!(store.has_sound_blob(&self.digest), "it was damaged in the cache and is now removed; run again");
+            }
+            unpacked?;
+            let found = stream.finish().1;
+            ensure!(found == self.diff_id.0, "its diff ID is {found}, but its image says {}", self.diff_id.0);
+            scratch.publish(&path)
+        })
+        .with_context(|| format!("cannot unpack layer {}", self.digest))?;
+        Ok(path)
+    }
+}
+
+fn unpack(from: impl io::Read, root: &Path) -> Result<()> {
+    let mut total = 0u64;
+    for (count, entry) in tar::Archive::new(from).entries()?.enumerate() {
+        let mut entry = entry?;
+        total = total.saturating_add(entry.size());
+        ensure!(count < MAX_ENTRIES, "it has more than {MAX_ENTRIES} entries");
+        ensure!(total <= MAX_UNPACKED, "it unpacks to more than {} GiB", MAX_UNPACKED >> 30);
+        // Some builders write absolute names, which every engine takes as relative to the root.
+        let name = clean_path(entry.path()?.to_string_lossy().trim_start_matches('/'))?;
+        let (folder, file) = name.rsplit_once('/').unwrap_or(("", &name));
+        let folder = make_folders(root, folder)?;
+        let kind = entry.header().entry_type();
+        if file == ".wh..wh..opq" {
+            xattr::set(&folder, OPAQUE, b"y").context("the cache's file system has no user attributes")?;
+        } else if let Some(hidden) = file.strip_prefix(".wh.") {
+            ensure!(!matches!(hidden, "" | "." | ".."), "`{name}` is not a whiteout of anything");
+            if folder.join(hidden).symlink_metadata().is_err() {
+                whiteout(&folder.join(hidden))?;
+            }
+        } else if kind.is_dir() {
+            // We own every file, and must be able to fill, read and remove them.
+            set_mode(&make_folders(root, &name)?, entry.header().mode()? & 0o1777 | 0o700)?;
+        } else if !matches!(kind, EntryType::Char | EntryType::Block | EntryType::Fifo | EntryType::XGlobalHeader) {
+            entry.unpack_in(root)?;
+            if kind.is_file() {
+                set_mode(&root.join(entry.path()?.strip_prefix("/").unwrap_or(&entry.path()?)), entry.header().mode()? & 0o777 | 0o600)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Makes each folder of `path`, never following a link.
+fn make_folders(root: &Path, path: &str) -> Result<PathBuf> {
+    let mut folder = root.to_owned();
+    for part in path.split('/').filter(|part| !part.is_empty()) {
+        folder.push(part);
+        match folder.symlink_metadata() {
+            Ok(metadata) => ensure!(metadata.is_dir(), "`{path}` passes through `{part}`, which is not a folder"),
+            Err(_) => {
+                fs_err::create_dir(&folder)?;
+                set_mode(&folder, 0o755)?;
+            }
+        }
+    }
+    Ok(folder)
+}
+
+/// Overlayfs's whiteout is the character device 0:0, which anyone may make since Linux 5.8.
+pub(super) fn whiteout(path: &Path) -> Result<()> {
+    let name = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: `name` is a valid C string for the length of the call.
+    let made = unsafe { libc::mknod(name.as_ptr(), libc::S_IFCHR, 0) } == 0;
+    ensure!(made, "cannot make the whiteout {}: {}", path.display(), io::Error::last_os_error());
+    Ok(())
+}

@@ -1,0 +1,166 @@
+//! Writes `Contents` as a layer. One pass gives the blob, both hashes and, if asked, the unpacked tree.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result, ensure};
+use tar::{EntryType, Header};
+
+use super::contents::At;
+use super::gzip::Members;
+use super::{Compression, Contents, Data, Layer, Node, tree_path, unpack};
+use crate::digest::{BUFFER, DiffId, Hashing, copy};
+use crate::events::Task;
+use crate::store::{BlobWriter, Store, set_mode};
+
+/// The time of every file: 2 January 1980, since zip programs refuse files older than 1980 in any time zone.
+pub const MTIME: u64 = 315_619_200;
+const BLOCK: usize = 512;
+const ZEROS: [u8; 2 * BLOCK] = [0; 2 * BLOCK];
+
+pub fn write_layer(store: &Store, contents: &Contents, unpacked: bool, task: &Task) -> Result<Layer> {
+    let tree = unpacked.then(|| store.scratch()).transpose()?;
+    let mut writer = Writer { gzip: Members::new(store.blob_writer()?), tar: Hashing::new(()), buffer: vec![0; BUFFER] };
+    for (path, node) in contents.iter() {
+        let file = tree.as_ref().map(|tree| create(&tree.path().join(path), node)).transpose()?.flatten();
+        writer.plain(&header(path, node)?)?;
+        if let Some(data) = node.data() {
+            writer.data(data, file.as_ref(), task).with_context(|| format!("cannot add /{path}"))?;
+            writer.plain(padding(data.size()))?;
+        }
+        // Bytecode before Python 3.7 is valid only while its source has the time that it records.
+        file.map(|file| file.set_modified(UNIX_EPOCH + Duration::from_secs(MTIME))).transpose()?;
+    }
+    writer.plain(&ZEROS)?;
+    let (digest, size) = writer.gzip.finish()?.complete(None)?;
+    let diff_id = DiffId(writer.tar.finish().1);
+    tree.map(|tree| tree.publish(&tree_path(store, &diff_id))).transpose()?;
+    Ok(Layer { digest, diff_id, size, compression: Compression::Gzip })
+}
+
+/// Writes the tar stream alone.
+pub fn write_tar(contents: &Contents, mut out: impl Write) -> Result<()> {
+    for (path, node) in contents.iter() {
+        out.write_all(&header(path, node)?)?;
+        if let Some(data) = node.data() {
+            ensure!(io::copy(&mut data.open()?, &mut out)? == data.size(), "/{path} changed while it was read");
+            out.write_all(padding(data.size()))?;
+        }
+    }
+    out.write_all(&ZEROS)?;
+    Ok(out.flush()?)
+}
+
+/// Writes the files into a folder.
+pub fn write_tree(contents: &Contents, root: &Path) -> Result<()> {
+    for (path, node) in contents.iter() {
+        if let (Some(mut file), Some(data)) = (create(&root.join(path), node)?, node.data()) {
+            io::copy(&mut data.open()?, &mut file)?;
+            file.set_modified(UNIX_EPOCH + Duration::from_secs(MTIME))?;
+        }
+    }
+    Ok(())
+}
+
+/// The same layer in gzip, which every registry and engine takes.
+pub fn recompress(store: &Store, layer: &Layer) -> Result<Layer> {
+    let mut gzip = Members::new(store.blob_writer()?);
+    copy(&mut layer.tar(store)?, &mut gzip)?;
+    let (digest, size) = gzip.finish()?.complete(None)?;
+    Ok(Layer { digest, diff_id: layer.diff_id, size, compression: Compression::Gzip })
+}
+
+struct Writer {
+    gzip: Members<BlobWriter>,
+    tar: Hashing<()>,
+    buffer: Vec<u8>,
+}
+
+impl Writer {
+    fn plain(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.tar.update(bytes);
+        self.gzip.write_all(bytes)
+    }
+
+    fn data(&mut self, data: &Data, unpacked: Option<&File>, task: &Task) -> Result<()> {
+        let Self { gzip, tar, buffer } = self;
+        let mut seen = |bytes: &[u8]| {
+            tar.update(bytes);
+            task.advance(bytes.len() as u64);
+            Ok(unpacked.map_or(Ok(()), |mut file| file.write_all(bytes))?)
+        };
+        if let Data::Deflated { file, offset, compressed, size, crc } = data {
+            return gzip.splice(At(file, *offset).take(*compressed), *size, *crc, seen);
+        }
+        let (mut from, mut size, mut checksum) = (data.open()?, 0, crc32fast::Hasher::new());
+        while let read @ 1.. = from.read(buffer)? {
+            gzip.write_all(&buffer[..read])?;
+            checksum.update(&buffer[..read]);
+            seen(&buffer[..read])?;
+            size += read as u64;
+        }
+        ensure!(size == data.size(), "it is shorter than the {} bytes that it had", data.size());
+        ensure!(data.crc().is_none_or(|crc| crc == checksum.finalize()), "its CRC is not the one that the archive claims");
+        Ok(())
+    }
+}
+
+fn padding(size: u64) -> &'static [u8] {
+    &ZEROS[..size.wrapping_neg() as usize % BLOCK]
+}
+
+fn mode(node: &Node) -> u32 {
+    match node {
+        Node::Folder { open: true } => 0o1777,
+        Node::Symlink(_) => 0o777,
+        Node::Folder { .. } | Node::File { executable: true, .. } => 0o755,
+        Node::File { .. } | Node::Whiteout => 0o644,
+    }
+}
+
+/// The blocks that come before an entry's bytes: its header, after those for a long name or target.
+fn header(path: &str, node: &Node) -> Result<Vec<u8>> {
+    let mut header = Header::new_gnu();
+    header.set_mode(mode(node));
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(MTIME);
+    header.set_size(node.data().map_or(0, Data::size));
+    header.set_entry_type(match node {
+        Node::Folder { .. } => EntryType::Directory,
+        Node::Symlink(_) => EntryType::Symlink,
+        Node::File { .. } | Node::Whiteout => EntryType::Regular,
+    });
+    let mut builder = tar::Builder::new(Vec::new());
+    match node {
+        Node::Symlink(target) => builder.append_link(&mut header, path, target)?,
+        Node::Folder { .. } => builder.append_data(&mut header, format!("{path}/"), io::empty())?,
+        Node::File { .. } => builder.append_data(&mut header, path, io::empty())?,
+        Node::Whiteout => {
+            let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+            builder.append_data(&mut header, format!("{folder}.wh.{name}"), io::empty())?;
+        }
+    }
+    Ok(std::mem::take(builder.get_mut()))
+}
+
+/// Makes a node in an unpacked tree. A file comes back open, to be filled.
+fn create(path: &Path, node: &Node) -> Result<Option<File>> {
+    match node {
+        Node::Folder { .. } => {
+            fs_err::create_dir(path)?;
+            set_mode(path, mode(node))?;
+        }
+        Node::Symlink(target) => fs_err::os::unix::fs::symlink(target, path)?,
+        Node::Whiteout => unpack::whiteout(path)?,
+        Node::File { .. } => {
+            let file = fs_err::File::create_new(path)?.into_file();
+            file.set_permissions(std::fs::Permissions::from_mode(mode(node)))?;
+            return Ok(Some(file));
+        }
+    }
+    Ok(None)
+}

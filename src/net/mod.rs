@@ -1,0 +1,215 @@
+//! HTTP as every download and upload needs it: the machine's certificates and proxies, credentials, and retries.
+
+mod range;
+
+use std::io::{Read, Write};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use reqwest::blocking::{Client, RequestBuilder, Response};
+use reqwest::{StatusCode, header};
+use url::Url;
+
+pub use range::RemoteFile;
+
+use crate::digest::{BUFFER, Digest};
+use crate::error::Failure;
+use crate::events::Task;
+use crate::store::Store;
+
+const ATTEMPTS: u32 = 5;
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// How long a server may stay silent.
+const SILENCE: Duration = Duration::from_secs(180);
+pub const USER_AGENT: &str = concat!("imgforge/", env!("CARGO_PKG_VERSION"));
+
+#[derive(Default)]
+pub struct Net {
+    pub offline: bool,
+    pub downloaded: AtomicU64,
+    pub uploaded: AtomicU64,
+    /// Made on first use: reading the certificates is slow beside a build that has nothing to do.
+    client: OnceLock<Client>,
+}
+
+impl Net {
+    pub fn new(offline: bool) -> Self {
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        Self { offline, ..Self::default() }
+    }
+
+    /// Refuses under `--offline`. `what` is the thing that would have been fetched.
+    pub fn require(&self, what: &str) -> Result<()> {
+        let failure = || Failure::failed(format!("{what} needs the network, and --offline was given"));
+        ensure!(!self.offline, failure().hint("run once without --offline to fill the cache"));
+        Ok(())
+    }
+
+    pub fn client(&self) -> Result<&Client> {
+        if let Some(client) = self.client.get() {
+            return Ok(client);
+        }
+        // Decompression is off: other crates switch it on, and it would change the bytes that we hash.
+        let builder = Client::builder().user_agent(USER_AGENT).no_gzip().no_deflate().http1_only();
+        let client = builder.connect_timeout(Duration::from_secs(20)).timeout(SILENCE).build()?;
+        Ok(self.client.get_or_init(|| client))
+    }
+
+    /// A GET with the credentials of the URL, or else of netrc. Gives nothing for a file that is not there.
+    pub fn get(&self, url: &Url, customise: impl Fn(RequestBuilder) -> RequestBuilder) -> Result<Option<Response>> {
+        let shown = without_credentials(url);
+        self.require(shown.as_str())?;
+        let request = || {
+            let mut request = customise(self.client()?.get(url.clone()));
+            if let Some((login, password)) = netrc(url) {
+                request = request.basic_auth(login, password);
+            }
+            Ok(request.send()?)
+        };
+        let response = retry(request).with_context(|| format!("cannot fetch {shown}"))?;
+        match response.status() {
+            StatusCode::NOT_FOUND | StatusCode::GONE => Ok(None),
+            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => bail!(
+                Failure::failed(format!("{shown} answered {status}")).hint("put this host's credentials in ~/.netrc")
+            ),
+            status if status.is_success() => Ok(Some(response)),
+            status => bail!("{shown} answered {status}"),
+        }
+    }
+
+    /// Reads a document of at most `limit` bytes.
+    pub fn read(&self, response: Response, limit: u64) -> Result<Vec<u8>> {
+        let url = without_credentials(response.url());
+        let mut bytes = Vec::new();
+        response.take(limit + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {url}"))?;
+        ensure!(bytes.len() as u64 <= limit, "{url} is larger than the limit of {limit} bytes");
+        self.downloaded.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        Ok(bytes)
+    }
+
+    /// Downloads a URL into the store. A `file:` URL is copied.
+    pub fn download(&self, store: &Store, url: &Url, expected: Expected, task: &Task) -> Result<(Digest, u64)> {
+        if let (true, Ok(path)) = (url.scheme() == "file", url.to_file_path()) {
+            return store.put_blob(fs_err::File::open(path)?, expected.digest);
+        }
+        let missing = || anyhow!("{} is not there (404)", without_credentials(url));
+        let open = |from| self.get(url, |request| from_offset(request, from))?.ok_or_else(missing);
+        self.receive(store, open, expected, task)
+    }
+
+    /// Streams a body into the store. After a cut, `open` is asked for the rest, from an offset.
+    pub fn receive(
+        &self,
+        store: &Store,
+        open: impl Fn(u64) -> Result<Response>,
+        expected: Expected,
+        task: &Task,
+    ) -> Result<(Digest, u64)> {
+        let mut blob = store.blob_writer()?;
+        let mut buffer = vec![0; BUFFER];
+        let mut fruitless = 0;
+        loop {
+            let before = blob.written();
+            let mut response = open(before)?;
+            if before > 0 && response.status() != StatusCode::PARTIAL_CONTENT {
+                blob = store.blob_writer()?;
+            }
+            let cut = loop {
+                match response.read(&mut buffer) {
+                    Ok(0) => return blob.complete(expected.digest),
+                    Ok(read) => {
+                        blob.write_all(&buffer[..read])?;
+                        let limit = expected.size.unwrap_or(u64::MAX);
+                        ensure!(blob.written() <= limit, "the server sent more than the expected {limit} bytes");
+                        self.downloaded.fetch_add(read as u64, Ordering::Relaxed);
+                        task.advance(read as u64);
+                    }
+                    Err(error) => break error,
+                }
+            };
+            fruitless += u32::from(blob.written() <= before);
+            if fruitless == ATTEMPTS {
+                return Err(anyhow!(cut).context("the download was cut again and again"));
+            }
+            std::thread::sleep(FIRST_PAUSE * fruitless);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Expected<'a> {
+    pub digest: Option<&'a Digest>,
+    pub size: Option<u64>,
+}
+
+pub fn from_offset(request: RequestBuilder, offset: u64) -> RequestBuilder {
+    if offset == 0 { request } else { request.header(header::RANGE, format!("bytes={offset}-")) }
+}
+
+/// Sends a request until it gets an answer that another try would not change.
+pub fn retry(mut send: impl FnMut() -> Result<Response>) -> Result<Response> {
+    for attempt in 0..ATTEMPTS - 1 {
+        let backoff = FIRST_PAUSE * 2u32.pow(attempt);
+        let pause = match send() {
+            Ok(response) if is_passing(response.status()) => retry_after(&response).unwrap_or(backoff),
+            Err(error) if error.is::<reqwest::Error>() => backoff,
+            settled => return settled,
+        };
+        std::thread::sleep(pause.min(LONGEST_PAUSE));
+    }
+    send()
+}
+
+fn is_passing(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 408 | 429) || (status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED)
+}
+
+fn retry_after(response: &Response) -> Option<Duration> {
+    let value = response.headers().get(header::RETRY_AFTER)?.to_str().ok()?;
+    value.parse().map(Duration::from_secs).ok().or_else(|| {
+        let when = jiff::fmt::rfc2822::parse(value).ok()?.timestamp();
+        when.duration_since(jiff::Timestamp::now()).try_into().ok()
+    })
+}
+
+pub fn without_credentials(url: &Url) -> Url {
+    let mut url = url.clone();
+    let _ = url.set_username("");
+    let _ = url.set_password(None);
+    url
+}
+
+/// Gives `url` the credentials of the first of `known` that is the same server.
+pub fn with_credentials_of<'a>(mut url: Url, known: impl IntoIterator<Item = &'a Url>) -> Url {
+    if let Some(known) = known.into_iter().find(|known| known.origin() == url.origin() && known.has_authority()) {
+        let _ = url.set_username(known.username());
+        let _ = url.set_password(known.password());
+    }
+    url
+}
+
+/// The login and password that netrc holds for a URL that has none of its own.
+pub fn netrc(url: &Url) -> Option<(String, Option<String>)> {
+    if !url.username().is_empty() {
+        return None;
+    }
+    let path = std::env::var_os("NETRC").map(Into::into).or_else(|| Some(dirs::home_dir()?.join(".netrc")))?;
+    let machines = netrc_rs::Netrc::parse(std::fs::read_to_string(path).ok()?, true).ok()?.machines;
+    let machine = machines.into_iter().find(|machine| machine.name.as_deref() == url.host_str())?;
+    Some((machine.login?, machine.password))
+}
+
+/// `base`, taken as a folder, with `path` after it.
+pub fn under(base: &Url, path: &str) -> Result<Url> {
+    Ok(format!("{}/{path}", base.as_str().trim_end_matches('/')).parse()?)
+}
+
+/// The bundle of certificates that this machine has been told to trust, for programs that fetch inside a container.
+pub fn certificate_bundle() -> Option<std::path::PathBuf> {
+    let named = ["SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE"].into_iter().filter_map(std::env::var_os);
+    let usual = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"].map(Into::into);
+    named.chain(usual).map(std::path::PathBuf::from).find(|path| path.is_file())
+}

@@ -1,0 +1,172 @@
+//! An image: the bytes that were hashed for its manifest and config, and its layers in the store.
+
+use anyhow::{Context, Result, ensure};
+use oci_spec::image::{Arch, Descriptor, ImageIndex, ImageManifest, Os};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::digest::{DiffId, Digest};
+use crate::layer::{Compression, Layer, recompress};
+use crate::store::Store;
+
+/// The limit on a manifest or a config, as registries set it.
+pub const MAX_JSON: u64 = 4 << 20;
+pub const MANIFEST_TYPES: [&str; 4] = [
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    #[default]
+    Oci,
+    Docker,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Image {
+    pub manifest: String,
+    pub config: String,
+    pub layers: Vec<Layer>,
+}
+
+/// The part of a config that says how to run the image.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Settings {
+    pub env: Option<Vec<String>>,
+    pub user: Option<String>,
+    pub working_dir: Option<String>,
+    pub entrypoint: Option<Vec<String>>,
+    pub cmd: Option<Vec<String>>,
+}
+
+impl Settings {
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.env.iter().flatten().rev().find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+    }
+}
+
+impl Image {
+    /// `config` lacks the platform and the layers. It is plain JSON, since oci-spec's type drops a base's
+    /// `Healthcheck` and writes its maps in random order.
+    pub fn new(mut config: Value, layers: Vec<Layer>, format: Format) -> Self {
+        config["architecture"] = "amd64".into();
+        config["os"] = "linux".into();
+        config["rootfs"] = json!({ "type": "layers", "diff_ids": layers.iter().map(|it| it.diff_id).collect::<Vec<_>>() });
+        config.sort_all_objects();
+        Self::around(config.to_string(), layers, format)
+    }
+
+    /// Writes a manifest for a config that is already bytes.
+    pub fn around(config: String, layers: Vec<Layer>, format: Format) -> Self {
+        let (manifest_type, config_type) = match format {
+            Format::Oci => (MANIFEST_TYPES[0], "application/vnd.oci.image.config.v1+json"),
+            Format::Docker => (MANIFEST_TYPES[1], "application/vnd.docker.container.image.v1+json"),
+        };
+        let describe = |layer: &Layer| {
+            let media_type = match (format, layer.compression) {
+                (Format::Docker, Compression::Gzip) => "application/vnd.docker.image.rootfs.diff.tar.gzip",
+                (_, Compression::Gzip) => "application/vnd.oci.image.layer.v1.tar+gzip",
+                (_, Compression::Zstd) => "application/vnd.oci.image.layer.v1.tar+zstd",
+                (_, Compression::None) => "application/vnd.oci.image.layer.v1.tar",
+            };
+            json!({ "mediaType": media_type, "digest": layer.digest, "size": layer.size })
+        };
+        let mut manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": manifest_type,
+            "config": { "mediaType": config_type, "digest": Digest::of(&config), "size": config.len() },
+            "layers": layers.iter().map(describe).collect::<Vec<_>>(),
+        });
+        manifest.sort_all_objects();
+        Self { manifest: manifest.to_string(), config, layers }
+    }
+
+    /// Reads an image from its manifest. `blob` gives the config's bytes.
+    pub fn parse(manifest: Vec<u8>, blob: impl FnOnce(&Digest) -> Result<Vec<u8>>) -> Result<Self> {
+        let parsed = ImageManifest::from_reader(&manifest[..]).context("its manifest is not OCI or Docker schema 2")?;
+        let expected = digest_of(parsed.config())?;
+        let config = String::from_utf8(blob(&expected)?)?;
+        ensure!(Digest::of(&config) == expected, "its config does not have the digest {expected}");
+        let diff_ids = diff_ids(&config)?;
+        ensure!(diff_ids.len() == parsed.layers().len(), "its config and manifest list different numbers of layers");
+        let layer = |(descriptor, diff_id): (&Descriptor, DiffId)| {
+            let compression = match descriptor.media_type().to_string() {
+                kind if kind.ends_with("gzip") => Compression::Gzip,
+                kind if kind.ends_with("zstd") => Compression::Zstd,
+                _ => Compression::None,
+            };
+            Ok(Layer { digest: digest_of(descriptor)?, diff_id, size: descriptor.size(), compression })
+        };
+        let layers = parsed.layers().iter().zip(diff_ids).map(layer).collect::<Result<_>>()?;
+        Ok(Self { manifest: String::from_utf8(manifest)?, config, layers })
+    }
+
+    pub fn digest(&self) -> Digest {
+        Digest::of(&self.manifest)
+    }
+
+    /// The config's digest, by which an engine knows the image.
+    pub fn id(&self) -> Digest {
+        Digest::of(&self.config)
+    }
+
+    pub fn media_type(&self) -> &'static str {
+        let stated = serde_json::from_str::<Value>(&self.manifest).unwrap_or_default();
+        MANIFEST_TYPES[usize::from(stated["mediaType"] == MANIFEST_TYPES[1])]
+    }
+
+    pub fn config_json(&self) -> Value {
+        serde_json::from_str(&self.config).unwrap_or_default()
+    }
+
+    pub fn settings(&self) -> Settings {
+        serde_json::from_value(self.config_json()["config"].take()).unwrap_or_default()
+    }
+
+    pub fn size(&self) -> u64 {
+        self.layers.iter().map(|layer| layer.size).sum()
+    }
+
+    pub fn is_in(&self, store: &Store) -> bool {
+        self.layers.iter().all(|layer| store.has_blob(&layer.digest, layer.size))
+    }
+
+    /// The layers in gzip. An engine exports them bare, and schema 2 has no type for zstd.
+    pub fn gzip_layers(&self, store: &Store) -> Result<Vec<Layer>> {
+        crate::parallel::map(&self.layers, crate::parallel::cores(), |layer| {
+            let key = Digest::of_json(&("gzip", layer.diff_id));
+            let known = store.record::<Layer>(&key).filter(|known| store.has_blob(&known.digest, known.size));
+            match known {
+                _ if layer.compression == Compression::Gzip => Ok(layer.clone()),
+                Some(known) => Ok(known),
+                None => recompress(store, layer).and_then(|made| store.put_record(&key, &made).map(|()| made)),
+            }
+        })
+    }
+}
+
+pub(super) fn digest_of(descriptor: &Descriptor) -> Result<Digest> {
+    descriptor.digest().as_ref().parse()
+}
+
+/// The diff IDs of a config, which must be for our platform.
+pub(super) fn diff_ids(config: &str) -> Result<Vec<DiffId>> {
+    let mut config: Value = serde_json::from_str(config).context("its config is not JSON")?;
+    let platform = ["os", "architecture"].map(|key| config[key].as_str().unwrap_or("unknown")).join("/");
+    ensure!(platform == "linux/amd64", "it is for {platform}, and imgforge works with linux/amd64");
+    serde_json::from_value(config["rootfs"]["diff_ids"].take()).context("its config lists no layers")
+}
+
+/// The manifest for linux/amd64, if `bytes` is an index.
+pub fn pick_platform(bytes: &[u8]) -> Result<Option<Digest>> {
+    let Ok(index) = ImageIndex::from_reader(bytes) else { return Ok(None) };
+    let ours = |it: &&Descriptor| {
+        it.platform().as_ref().is_none_or(|it| *it.os() == Os::Linux && *it.architecture() == Arch::Amd64)
+    };
+    digest_of(index.manifests().iter().find(ours).context("it has no image for linux/amd64")?).map(Some)
+}

@@ -1,0 +1,98 @@
+//! OCI layouts on disk.
+
+use std::io::{Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use oci_spec::image::{ANNOTATION_REF_NAME, Descriptor, ImageIndex};
+use serde_json::{Value, json};
+
+use super::image::digest_of;
+use super::{Image, MAX_JSON, pick_platform};
+use crate::digest::{Digest, copy};
+use crate::error::Failure;
+use crate::store::{Store, set_mode};
+use crate::version::list;
+
+pub(super) const MARKER: (&str, &str) = ("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#);
+
+pub(super) fn blob_name(digest: &Digest) -> String {
+    format!("blobs/sha256/{}", digest.hex())
+}
+
+/// Reads an image, and copies its layers into the store.
+pub fn read_layout(store: &Store, folder: &Path, name: Option<&str>) -> Result<Image> {
+    let read = |name: &str| {
+        let mut bytes = Vec::new();
+        fs_err::File::open(folder.join(name))?.take(MAX_JSON).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    let image = find_image(read, name)?;
+    for layer in image.layers.iter().filter(|layer| !store.has_blob(&layer.digest, layer.size)) {
+        store.put_blob(fs_err::File::open(folder.join(blob_name(&layer.digest)))?, Some(&layer.digest))?;
+    }
+    Ok(image)
+}
+
+/// Follows `index.json` to one image.
+pub(super) fn find_image(read: impl Fn(&str) -> Result<Vec<u8>>, name: Option<&str>) -> Result<Image> {
+    let index = ImageIndex::from_reader(&read("index.json")?[..]).context("its index.json is not an image index")?;
+    let name_of = |it: &Descriptor| it.annotations().as_ref()?.get(ANNOTATION_REF_NAME).cloned();
+    let wanted = index.manifests().iter().filter(|it| name.is_none() || name_of(it).as_deref() == name);
+    let mut digests = wanted.map(digest_of).collect::<Result<Vec<_>>>()?;
+    digests.dedup();
+    let [mut digest] = digests[..] else {
+        let names = list(index.manifests().iter().filter_map(name_of));
+        bail!(Failure::usage(format!("{} of its images fit", digests.len())).hint(format!("write oci:DIR:NAME, with one of: {names}")));
+    };
+    loop {
+        let bytes = read(&blob_name(&digest))?;
+        ensure!(Digest::of(&bytes) == digest, "the manifest {digest} is damaged");
+        match pick_platform(&bytes)? {
+            Some(inner) => digest = inner,
+            None => return Image::parse(bytes, |config| read(&blob_name(config))),
+        }
+    }
+}
+
+pub(super) fn index_entry(image: &Image, name: &str) -> Value {
+    json!({
+        "mediaType": image.media_type(),
+        "digest": image.digest(),
+        "size": image.manifest.len(),
+        "annotations": { ANNOTATION_REF_NAME: name },
+    })
+}
+
+/// Adds the image to a layout, in place of any with the same name. Its other images stay.
+pub fn write_layout(store: &Store, image: &Image, folder: &Path, name: &str) -> Result<()> {
+    let foreign = !folder.join(MARKER.0).exists() && fs_err::read_dir(folder).is_ok_and(|mut it| it.next().is_some());
+    if foreign {
+        bail!(Failure::usage(format!("{} holds other files", folder.display())).hint("name a new or empty folder"));
+    }
+    fs_err::create_dir_all(folder.join("blobs/sha256"))?;
+    let publish = |name: &str, mut from: &mut dyn Read| {
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        copy(&mut from, &mut file)?;
+        file.flush()?;
+        set_mode(file.path(), 0o644)?;
+        file.persist(folder.join(name))?;
+        anyhow::Ok(())
+    };
+    publish(MARKER.0, &mut MARKER.1.as_bytes())?;
+    for layer in &image.layers {
+        if !folder.join(blob_name(&layer.digest)).metadata().is_ok_and(|there| there.len() == layer.size) {
+            publish(&blob_name(&layer.digest), &mut store.read_blob(&layer.digest)?)?;
+        }
+    }
+    for text in [&image.config, &image.manifest] {
+        publish(&blob_name(&Digest::of(text)), &mut text.as_bytes())?;
+    }
+    let mut entries: Vec<Value> = match fs_err::read(folder.join("index.json")) {
+        Ok(bytes) => serde_json::from_value(serde_json::from_slice::<Value>(&bytes)?["manifests"].take())?,
+        Err(_) => Vec::new(),
+    };
+    entries.retain(|entry| entry["annotations"][ANNOTATION_REF_NAME] != name);
+    entries.push(index_entry(image, name));
+    publish("index.json", &mut json!({ "schemaVersion": 2, "manifests": entries }).to_string().as_bytes())
+}

@@ -1,0 +1,11 @@
+//! Images as values, their names, and the folders and archives that hold them.
+
+mod archive;
+mod image;
+mod layout;
+mod reference;
+
+pub use archive::{read_archive, write_docker_archive, write_oci_archive};
+pub use image::{Format, Image, MANIFEST_TYPES, MAX_JSON, Settings, pick_platform};
+pub use layout::{read_layout, write_layout};
+pub use reference::{Location, Reference};

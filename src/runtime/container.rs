@@ -1,0 +1,188 @@
+//! Runs jobs as an engine's containers, and leaves none of them, or of their images, behind.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bollard::container::LogOutput;
+use bollard::models::{self, ContainerCreateBody, DeviceMapping, DeviceRequest, HostConfig, PortBinding};
+use bollard::query_parameters::{AttachContainerOptions, RemoveContainerOptions, UploadToContainerOptions};
+use futures_util::{StreamExt, TryStreamExt};
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+
+use super::engine::said;
+use super::{Engine, Job, Runtime, Sink};
+use crate::events;
+use crate::layer::{Contents, Layer, Node, write_layer, write_tar};
+use crate::oci::{Format, Image};
+use crate::store::Store;
+
+pub struct Containers {
+    store: Store,
+    made: Arc<Made>,
+}
+
+struct Made {
+    engine: Engine,
+    images: Mutex<BTreeSet<String>>,
+    containers: Mutex<BTreeSet<String>>,
+}
+
+impl Made {
+    fn remove_container(&self, id: &str) {
+        let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+        // One that is gone already is as good.
+        let _ = self.engine.tokio.block_on(self.engine.docker.remove_container(id, Some(options)));
+        self.containers.lock().unwrap().remove(id);
+    }
+
+    fn clean(&self) {
+        let containers = self.containers.lock().unwrap().clone();
+        containers.iter().for_each(|id| self.remove_container(id));
+        // A load in progress holds the lock, and an interrupt must not wait for it.
+        if let Ok(mut images) = self.images.try_lock() {
+            std::mem::take(&mut *images).iter().for_each(|name| self.engine.remove(name));
+        }
+    }
+}
+
+impl Containers {
+    pub fn new(store: &Store) -> Result<Self> {
+        let made = Arc::new(Made { engine: Engine::connect()?, images: Mutex::default(), containers: Mutex::default() });
+        let on_signal = made.clone();
+        ctrlc::set_handler(move || {
+            on_signal.clean();
+            std::process::exit(130);
+        })?;
+        Ok(Self { store: store.clone(), made })
+    }
+
+    /// Loads the layers as an image, once, under a name that no other imgforge process uses.
+    fn image(&self, layers: &[Layer]) -> Result<String> {
+        let mut layers = layers.to_vec();
+        if layers.is_empty() {
+            let mut contents = Contents::default();
+            contents.insert("tmp", Node::Folder { open: true })?;
+            layers.push(events::task("make an empty image", None, |task| write_layer(&self.store, &contents, false, task))?);
+        }
+        let owner = format!("{}:{}", self.store.root().display(), std::process::id());
+        let image = Image::new(json!({ "config": { "Labels": { "imgforge.job": owner } } }), layers, Format::Oci);
+        let name = format!("imgforge-job:{}", &image.id().hex()[..24]);
+        let mut images = self.made.images.lock().unwrap();
+        if images.insert(name.clone()) {
+            self.made.engine.load(&self.store, &image, std::slice::from_ref(&name))?;
+        }
+        Ok(name)
+    }
+
+    async fn follow(&self, id: &str, job: &Job<'_>, stdout: Sink<'_>, stderr: Sink<'_>) -> Result<i32> {
+        let docker = &self.made.engine.docker;
+        let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, stdin: job.attached, ..Default::default() };
+        let mut attached = docker.attach_container(id, Some(options)).await?;
+        docker.start_container(id, None).await.map_err(said).context("the engine did not start the container")?;
+        if job.attached {
+            let mut input = attached.input;
+            tokio::spawn(async move { tokio::io::copy(&mut tokio::io::stdin(), &mut input).await.and(input.shutdown().await) });
+        }
+        while let Some(output) = attached.output.try_next().await? {
+            let sink = if matches!(output, LogOutput::StdErr { .. }) { &mut *stderr } else { &mut *stdout };
+            sink.write_all(output.as_ref())?;
+            sink.flush()?;
+        }
+        match docker.wait_container(id, None).next().await.context("the engine gave no exit status")? {
+            Ok(ended) => Ok(ended.status_code as i32),
+            Err(bollard::errors::Error::DockerContainerWaitError { code, .. }) => Ok(code as i32),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+impl Drop for Containers {
+    fn drop(&mut self) {
+        self.made.clean();
+    }
+}
+
+impl Runtime for Containers {
+    fn name(&self) -> &'static str {
+        "docker"
+    }
+
+    fn run(&self, job: &Job, stdout: Sink, stderr: Sink) -> Result<i32> {
+        let engine = &self.made.engine;
+        let mut inputs = job.inputs.clone();
+        if let Some(driver) = job.driver.filter(|driver| driver.named) {
+            driver.copy_into(&mut inputs)?;
+        }
+        let created = engine.tokio.block_on(engine.docker.create_container(None, describe(job, self.image(job.layers)?)));
+        let id = created.map_err(said).context("the engine did not create the container")?.id;
+        self.made.containers.lock().unwrap().insert(id.clone());
+        let at_root = Some(UploadToContainerOptions { path: "/".into(), ..Default::default() });
+        let upload = async |tar| engine.docker.upload_to_container(&id, at_root, bollard::body_try_stream(tar)).await.map_err(said);
+        let status = engine.upload(|out| write_tar(&inputs, out), upload).and_then(|()| {
+            let limit = job.timeout.unwrap_or(Duration::MAX);
+            let run = async { tokio::time::timeout(limit, self.follow(&id, job, stdout, stderr)).await };
+            engine.tokio.block_on(run).ok().context("it ran past its time limit")?
+        });
+        self.made.remove_container(&id);
+        status
+    }
+}
+
+fn describe(job: &Job, image: String) -> ContainerCreateBody {
+    let ignore_chown = json!({
+        "defaultAction": "SCMP_ACT_ALLOW",
+        "syscalls": [{ "names": ["chown", "fchown", "lchown", "fchownat"], "action": "SCMP_ACT_ERRNO", "errnoRet": 0 }],
+    });
+    let mounts = job.mounts.iter().map(|mount| models::Mount {
+        typ: Some(models::MountType::BIND),
+        source: Some(mount.host.display().to_string()),
+        target: Some(mount.inside.clone()),
+        read_only: Some(mount.read_only),
+        ..Default::default()
+    });
+    let ports = job.publish.iter().map(|(host, inside)| {
+        let binding = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: Some(host.to_string()) };
+        (format!("{inside}/tcp"), Some(vec![binding]))
+    });
+    let gpus = DeviceRequest { count: Some(-1), capabilities: Some(vec![vec!["gpu".into()]]), ..Default::default() };
+    let devices = job.driver.filter(|driver| driver.named).into_iter().flat_map(|driver| &driver.devices);
+    let devices = devices.map(|device| device.display().to_string()).map(|device| DeviceMapping {
+        path_on_host: Some(device.clone()),
+        path_in_container: Some(device),
+        cgroup_permissions: Some("rwm".into()),
+    });
+    let network = match (job.network, job.publish.is_empty()) {
+        (false, _) => "none",
+        (true, true) => "host",
+        (true, false) => "bridge",
+    };
+    ContainerCreateBody {
+        image: Some(image),
+        hostname: Some("imgforge".into()),
+        cmd: Some(job.command.clone()),
+        env: Some(job.variables().iter().map(|(name, value)| format!("{name}={value}")).collect()),
+        working_dir: job.workdir.clone(),
+        user: job.user.clone(),
+        open_stdin: Some(job.attached),
+        stdin_once: Some(job.attached),
+        attach_stdin: Some(job.attached),
+        exposed_ports: Some(ports.clone().map(|(port, _)| port).collect()),
+        host_config: Some(HostConfig {
+            network_mode: Some(network.into()),
+            mounts: Some(mounts.collect()),
+            port_bindings: Some(ports.collect()),
+            device_requests: job.driver.filter(|driver| !driver.named).map(|_| vec![gpus]),
+            devices: Some(devices.collect()),
+            security_opt: job.build_step.then(|| vec![format!("seccomp={ignore_chown}")]),
+            // Output can be a whole layer, which the engine would also write to its log.
+            log_config: Some(models::HostConfigLogConfig { typ: Some("none".into()), config: None }),
+            // NCCL needs more than the default of 64 MB.
+            shm_size: Some(1 << 30),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,110 @@
+//! Runs a command in a stack of layers: in a rootless sandbox, or in a container engine.
+
+mod container;
+mod driver;
+mod engine;
+#[cfg(target_os = "linux")]
+mod sandbox;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+pub use container::Containers;
+pub use driver::{DRIVER_FOLDER, Driver};
+pub use engine::Engine;
+#[cfg(target_os = "linux")]
+pub use sandbox::Sandbox;
+
+use crate::error::tail;
+use crate::layer::{Contents, Layer, MTIME};
+use crate::store::Store;
+
+/// Where a job finds what imgforge gives it. No layer holds this folder.
+pub const INPUTS: &str = "/.imgforge";
+pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Choice {
+    /// The sandbox where the kernel allows it, else an engine
+    #[default]
+    Auto,
+    /// Rootless, with bubblewrap; needs Linux 5.11
+    Sandbox,
+    /// Docker or Podman
+    Docker,
+}
+
+#[derive(Clone, Default)]
+pub struct Job<'a> {
+    pub layers: &'a [Layer],
+    /// Laid over the layers.
+    pub inputs: Contents,
+    pub command: Vec<String>,
+    /// `NAME=value`; of two with one name the later wins.
+    pub env: Vec<String>,
+    pub workdir: Option<String>,
+    pub user: Option<String>,
+    pub mounts: Vec<Mount>,
+    pub network: bool,
+    /// Host and container ports.
+    pub publish: Vec<(u16, u16)>,
+    pub driver: Option<&'a Driver>,
+    /// Makes `chown` do nothing, so that what the job makes is the same in each runtime.
+    pub build_step: bool,
+    /// Gives the job this process's standard input, and its terminal where the runtime can.
+    pub attached: bool,
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Mount {
+    pub host: PathBuf,
+    pub inside: String,
+    pub read_only: bool,
+}
+
+pub type Sink<'a> = &'a mut (dyn Write + Send);
+
+pub trait Runtime: Send + Sync {
+    fn name(&self) -> &'static str;
+    /// Returns the command's exit status.
+    fn run(&self, job: &Job, stdout: Sink, stderr: Sink) -> Result<i32>;
+}
+
+impl<'a> Job<'a> {
+    /// A step of a build, in an environment that owes nothing to the host or to the image's config.
+    pub fn step(layers: &'a [Layer], inputs: Contents, command: &[&str]) -> Self {
+        let env = [&format!("PATH={SYSTEM_PATH}"), &format!("SOURCE_DATE_EPOCH={MTIME}"), "HOME=/tmp", "TZ=UTC"];
+        let python = ["LC_ALL=C.UTF-8", "PYTHONHASHSEED=0", "PYTHONDONTWRITEBYTECODE=1"];
+        Self {
+            layers,
+            inputs,
+            command: command.iter().map(|word| word.to_string()).collect(),
+            env: env.into_iter().chain(python).map(str::to_owned).collect(),
+            build_step: true,
+            ..Self::default()
+        }
+    }
+
+    /// Runs a job that writes what it has made to stdout, as a tar stream.
+    pub fn collect(&self, runtime: &dyn Runtime, store: &Store, keep: impl Fn(&str) -> bool + Send) -> Result<Contents> {
+        let (mut reader, mut writer) = std::io::pipe()?;
+        let mut log = Vec::new();
+        let (status, contents) = std::thread::scope(|scope| {
+            let reading = scope.spawn(move || {
+                let contents = Contents::from_tar(store, std::io::BufReader::new(&mut reader), keep);
+                std::io::copy(&mut reader, &mut std::io::sink())?;
+                contents
+            });
+            let status = runtime.run(self, &mut writer, &mut log);
+            drop(writer);
+            (status, reading.join().expect("reading a tar stream does not panic"))
+        });
+        let status = status?;
+        ensure!(status == 0, "it ended with status {status}:\n{}", tail(&String::from_utf8_lossy(&log), 25));
+        contents
+    }
+}

@@ -1,0 +1,100 @@
+//! From text to `Spec`, with errors that point at the text.
+
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::Spec;
+use crate::error::{Failure, Place, Source, nearest};
+
+const MAX_SIZE: u64 = 1 << 20;
+/// Tables whose numbers are versions or names, and so are taken as they are written.
+const AS_WRITTEN: [&str; 4] = ["stack", "base", "target", "image"];
+
+/// Reads a small file that a person wrote.
+pub fn read_text(path: &Path) -> Result<String> {
+    let unreadable = |why: String| Failure::usage(format!("cannot read {}: {why}", path.display()));
+    let mut text = String::new();
+    match std::fs::File::open(path).and_then(|file| file.take(MAX_SIZE + 1).read_to_string(&mut text)) {
+        Ok(size) if size as u64 > MAX_SIZE => bail!(unreadable("it is larger than 1 MiB".into())),
+        Ok(_) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+            bail!(unreadable("it is not UTF-8 text".into()).hint("save it as UTF-8"))
+        }
+        Err(error) => bail!(unreadable(error.to_string()).hint("`imgforge init` writes a spec")),
+    }
+}
+
+pub(super) fn parse(source: &Arc<Source>) -> Result<Spec> {
+    let text = &source.text;
+    let place = |span: Option<Range<usize>>| Place { source: source.clone(), span: span.unwrap_or_default() };
+    let mut table = DeTable::parse(text).map_err(|error| {
+        let hint = "a spec is TOML: put text and versions in straight double quotes, as in tensorflow = \"2.20.0\"";
+        Failure::usage(error.message()).at(place(error.span()), "").hint(hint)
+    })?;
+    for (key, value) in table.get_mut().iter_mut() {
+        if AS_WRITTEN.contains(&key.get_ref().as_ref()) {
+            numbers_as_text(value, text);
+        }
+        if key.get_ref() == "requires-imgforge" {
+            numbers_as_text(value, text);
+            check_version(value.get_ref().as_str().unwrap_or_default(), place(Some(value.span())))?;
+        }
+    }
+    Ok(Spec::deserialize(toml::de::Deserializer::from(table)).map_err(|error| explain(error.message(), place(error.span())))?)
+}
+
+/// A bare `2.20` would otherwise be read as 2.2.
+fn numbers_as_text<'a>(value: &mut Spanned<DeValue<'a>>, text: &'a str) {
+    let span = value.span();
+    match value.get_mut() {
+        number @ (DeValue::Float(_) | DeValue::Integer(_)) => *number = DeValue::String(text[span].into()),
+        DeValue::Array(items) => items.iter_mut().for_each(|item| numbers_as_text(item, text)),
+        DeValue::Table(table) => table.iter_mut().for_each(|(_, item)| numbers_as_text(item, text)),
+        _ => {}
+    }
+}
+
+fn check_version(wanted: &str, place: Place) -> Result<()> {
+    let ours = env!("CARGO_PKG_VERSION");
+    match semver::VersionReq::parse(wanted) {
+        Ok(wanted) if wanted.matches(&ours.parse()?) => Ok(()),
+        Ok(_) => bail!(
+            Failure::usage(format!("this spec needs imgforge {wanted}"))
+                .at(place, format!("this is imgforge {ours}"))
+                .hint("install an imgforge in that range")
+        ),
+        Err(error) => bail!(Failure::usage(format!("not a range of versions: {error}")).at(place, "").hint("write \">=0.1\"")),
+    }
+}
+
+/// Puts serde's message in the spec's terms. Our own types give their hint on a second line.
+fn explain(message: &str, place: Place) -> Failure {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let kind = ["field", "variant"].into_iter().find(|kind| message.starts_with(&format!("unknown {kind}")));
+    match (kind, quoted.next()) {
+        (Some(kind), Some(name)) => {
+            let (noun, known) = (if kind == "field" { "key" } else { "value" }, quoted.collect::<Vec<_>>());
+            let guess = nearest(name, known.iter().copied()).map(|known| format!("did you mean `{known}`?"));
+            let failure = Failure::usage(format!("unknown {noun} `{name}`")).at(place, guess.unwrap_or_default());
+            failure.hint(format!("the {noun}s here are {}", known.join(", ")))
+        }
+        (_, Some("stack" | "tensorflow")) if message.starts_with("missing") => {
+            let hint = "under [stack], add tensorflow = \"2.20\", or \"latest\" for the newest that fits";
+            Failure::usage("the spec does not say which TensorFlow").at(place, "").hint(hint)
+        }
+        _ => match message.split_once('\n') {
+            Some((cause, hint)) => Failure::usage(cause).at(place, "").hint(hint),
+            None if message.ends_with("expected a sequence") => {
+                Failure::usage(message.replace("a sequence", "a list")).at(place, "").hint("write a list, as in [\"a\", \"b\"]")
+            }
+            None => Failure::usage(message.replace("field", "key")).at(place, ""),
+        },
+    }
+}

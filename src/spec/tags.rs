@@ -1,0 +1,43 @@
+//! Tags, with the stack's versions filled in.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use handlebars::{Handlebars, RenderErrorReason};
+
+use super::Spec;
+use crate::compat::Stack;
+use crate::error::Failure;
+use crate::oci::Reference;
+use crate::version::{list, minor_of};
+
+impl Spec {
+    /// The spec's tags, or `replacements` if there are any.
+    pub fn tags(&self, stack: &Stack, replacements: &[String], variables: &[(String, String)]) -> Result<Vec<Reference>> {
+        let cuda = stack.cuda.as_ref();
+        let mut values = BTreeMap::from([
+            ("tensorflow", minor_of(&stack.tensorflow).to_string()),
+            ("tensorflow_full", stack.tensorflow.to_string().replace('+', "-")),
+            ("python", stack.python.to_string()),
+            ("cuda", cuda.map_or("none".into(), |cuda| cuda.version.to_string())),
+            ("cudnn", cuda.map_or("none".into(), |cuda| cuda.cudnn.to_string())),
+        ]);
+        values.extend(variables.iter().map(|(name, value)| (name.as_str(), value.clone())));
+        let fill = |template: &str| {
+            let mut handlebars = Handlebars::new();
+            handlebars.set_strict_mode(true);
+            handlebars.register_escape_fn(handlebars::no_escape);
+            let text = handlebars.render_template(template, &values).map_err(|error| match error.reason() {
+                RenderErrorReason::MissingVariable(Some(name)) => Failure::usage(format!("the tag's `{name}` has no value"))
+                    .hint(format!("pass --var {name}=VALUE, or use one of {}", list(values.keys()))),
+                _ => Failure::usage(format!("the braces in the tag `{template}` are not closed")),
+            })?;
+            Reference::tagged(&text).map_err(|error| Failure::usage(format!("{error:#}")))
+        };
+        let tags: Result<Vec<_>, Failure> = match replacements {
+            [] => self.image.tags.iter().map(|tag| fill(tag.get_ref()).map_err(|it| it.at(self.place(tag), ""))).collect(),
+            given => given.iter().map(|tag| fill(tag)).collect(),
+        };
+        Ok(tags?)
+    }
+}

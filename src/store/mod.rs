@@ -1,0 +1,154 @@
+//! The cache: blobs by digest, small records by key, and unpacked trees. Everything is published by rename, so
+//! a reader sees a whole thing or none.
+
+mod blob;
+mod prune;
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use blob::{BlobReader, BlobWriter};
+pub use prune::Usage;
+
+use crate::digest::Digest;
+use crate::error::Failure;
+
+/// The cache's format version is its folder's name, so releases with different formats can share a cache.
+const FORMAT: &str = "v1";
+const AREAS: [&str; 6] = ["blobs", "records", "trees", "tools", "indexes", "tmp"];
+
+#[derive(Clone)]
+pub struct Store {
+    root: PathBuf,
+    /// Shared by every running imgforge; `prune` takes it alone.
+    lock: std::sync::Arc<std::fs::File>,
+}
+
+impl Store {
+    pub fn open() -> Result<Self> {
+        let folder = match std::env::var_os("IMGFORGE_CACHE_DIR").filter(|value| !value.is_empty()) {
+            Some(folder) => PathBuf::from(folder),
+            None => dirs::cache_dir().context("there is no home folder; set IMGFORGE_CACHE_DIR")?.join("imgforge"),
+        };
+        Self::at(&folder).map_err(|error| {
+            let failure = Failure::failed(format!("cannot open the cache: {error:#}"));
+            failure.hint("set IMGFORGE_CACHE_DIR to a folder that you can write to").into()
+        })
+    }
+
+    pub fn at(folder: &Path) -> Result<Self> {
+        for area in AREAS {
+            fs_err::create_dir_all(folder.join(FORMAT).join(area))?;
+        }
+        // Backup programs, and our own app layer, pass over a folder with this tag.
+        let tag = folder.join(FORMAT).join("CACHEDIR.TAG");
+        if !tag.exists() {
+            fs_err::write(tag, "Signature: 8a477f597d28d172789f06886806bc55\n")?;
+        }
+        let root = fs_err::canonicalize(folder.join(FORMAT))?;
+        let lock = fs_err::OpenOptions::new().create(true).append(true).open(root.join("lock"))?.into_file();
+        lock.lock_shared()?;
+        Ok(Self { root, lock: lock.into() })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn area(&self, name: &str) -> PathBuf {
+        debug_assert!(AREAS.contains(&name));
+        self.root.join(name)
+    }
+
+    /// A record that cannot be read is a miss: what it stood for is made again.
+    pub fn record<T: DeserializeOwned>(&self, key: &Digest) -> Option<T> {
+        let path = self.area("records").join(key.hex());
+        let text = std::fs::read_to_string(&path).ok()?;
+        let (checksum, json) = text.split_once('\n')?;
+        touch(&path);
+        (checksum == Digest::of(json).hex()).then(|| serde_json::from_str(json).ok())?
+    }
+
+    pub fn put_record(&self, key: &Digest, value: &impl Serialize) -> Result<()> {
+        let json = serde_json::to_string(value)?;
+        let file = self.temporary_file()?;
+        fs_err::write(file.path(), format!("{}\n{json}", Digest::of(&json).hex()))?;
+        file.persist(self.area("records").join(key.hex()))?;
+        Ok(())
+    }
+
+    /// The record for `key`, made by `make` when there is none.
+    pub fn remember<T: Serialize + DeserializeOwned>(&self, key: &Digest, make: impl FnOnce() -> Result<T>) -> Result<T> {
+        if let Some(value) = self.record(key) {
+            return Ok(value);
+        }
+        let value = make()?;
+        self.put_record(key, &value)?;
+        Ok(value)
+    }
+
+    pub fn temporary_file(&self) -> Result<tempfile::NamedTempFile> {
+        let readable = std::fs::Permissions::from_mode(0o644);
+        Ok(tempfile::Builder::new().permissions(readable).tempfile_in(self.area("tmp"))?)
+    }
+
+    pub fn scratch(&self) -> Result<Scratch> {
+        let path = tempfile::tempdir_in(self.area("tmp"))?.keep();
+        set_mode(&path, 0o755)?;
+        Ok(Scratch(path))
+    }
+}
+
+/// A folder in the store that is removed when dropped, unless it has been published.
+pub struct Scratch(PathBuf);
+
+impl Scratch {
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Another process may have published the same thing meanwhile, which is as good.
+    pub fn publish(self, destination: &Path) -> Result<()> {
+        match fs_err::rename(&self.0, destination) {
+            Err(_) if destination.is_dir() => Ok(()),
+            other => Ok(other?),
+        }
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // What is left behind is in `tmp`, which `prune` empties.
+        let _ = remove(&self.0);
+    }
+}
+
+pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
+    Ok(fs_err::set_permissions(path, std::fs::Permissions::from_mode(mode))?)
+}
+
+/// Removes a file or a tree, even one with closed folders, such as overlayfs leaves in its work folder.
+pub fn remove(path: &Path) -> Result<()> {
+    match std::fs::symlink_metadata(path) {
+        Err(_) => Ok(()),
+        Ok(metadata) if !metadata.is_dir() => Ok(fs_err::remove_file(path)?),
+        Ok(_) if std::fs::remove_dir_all(path).is_ok() => Ok(()),
+        Ok(_) => {
+            set_mode(path, 0o700)?;
+            for entry in fs_err::read_dir(path)? {
+                remove(&entry?.path())?;
+            }
+            Ok(fs_err::remove_dir(path)?)
+        }
+    }
+}
+
+/// Marks an item as used now, for `prune`. Failing to only makes it go sooner.
+pub fn touch(path: &Path) {
+    let _ = std::fs::File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
+}
