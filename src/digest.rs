@@ -40,8 +40,8 @@ impl Digest {
         hex::encode(self.0)
     }
 
-    pub fn first_byte(&self) -> u8 {
-        self.0[0]
+    pub fn bytes(&self) -> &[u8; 32] {
+        &self.0
     }
 }
 

@@ -24,11 +24,13 @@ pub struct Dynamic {
 /// that the x86-64 loader would pass over.
 pub fn dynamic(path: &Path) -> Option<Dynamic> {
     let data = &ReadCache::new(std::fs::File::open(path).ok()?);
-    let header = FileHeader64::<LittleEndian>::parse(data).ok().filter(|header| header.e_machine(LE) == elf::EM_X86_64)?;
+    let header =
+        FileHeader64::<LittleEndian>::parse(data).ok().filter(|header| header.e_machine(LE) == elf::EM_X86_64)?;
     let segments = header.program_headers(LE, data).ok()?;
     let mut found = Dynamic::default();
     let Some(entries) = segments.iter().find_map(|segment| segment.dynamic(LE, data).ok()?) else { return Some(found) };
-    let entries = entries.iter().map(|entry| (entry.d_tag(LE) as i64, entry.d_val(LE))).take_while(|(tag, _)| *tag != 0);
+    let entries =
+        entries.iter().map(|entry| (entry.d_tag(LE) as i64, entry.d_val(LE))).take_while(|(tag, _)| *tag != 0);
     let address = entries.clone().find(|(tag, _)| *tag == elf::DT_STRTAB as i64)?.1;
     let holds = |segment: &&elf::ProgramHeader64<LittleEndian>| {
         segment.p_type(LE) == elf::PT_LOAD && address.wrapping_sub(segment.p_vaddr(LE)) < segment.p_filesz(LE)
@@ -69,7 +71,8 @@ pub fn symbols(path: &Path, mut visit: impl FnMut(&str, bool)) -> Result<()> {
 pub fn glibc_version(libc: &Path) -> Result<Option<Dotted>> {
     let mut newest = None;
     symbols(libc, |name, defined| {
-        let version = name.strip_prefix("GLIBC_").filter(|_| defined).and_then(|version| version.parse::<Dotted>().ok());
+        let version =
+            name.strip_prefix("GLIBC_").filter(|_| defined).and_then(|version| version.parse::<Dotted>().ok());
         newest = newest.take().max(version);
     })?;
     Ok(newest.map(|version| version.major_minor()))
@@ -86,11 +89,14 @@ pub fn read_loader_cache(bytes: &[u8]) -> Vec<(String, String)> {
     // Before glibc 2.32 a table in an older format comes first.
     let bytes = &bytes[memchr::memmem::find(bytes, CACHE_MAGIC).unwrap_or(bytes.len())..];
     let word = |at: usize| Some(u32::from_le_bytes(bytes.get(at..at + 4)?.try_into().ok()?));
-    let text = |at| Some(std::ffi::CStr::from_bytes_until_nul(bytes.get(word(at)? as usize..)?).ok()?.to_str().ok()?.to_owned());
+    let text = |at| {
+        Some(std::ffi::CStr::from_bytes_until_nul(bytes.get(word(at)? as usize..)?).ok()?.to_str().ok()?.to_owned())
+    };
     let count = (word(CACHE_MAGIC.len()).unwrap_or(0) as usize).min(bytes.len() / CACHE_ENTRY);
     let entries = (0..count).map(|index| CACHE_HEADER + index * CACHE_ENTRY);
     // An entry with hardware capabilities is a faster twin of a plain one.
-    let plain = entries.filter(|&at| word(at) == Some(X86_64_LIBRARY) && word(at + 16) == Some(0) && word(at + 20) == Some(0));
+    let plain =
+        entries.filter(|&at| word(at) == Some(X86_64_LIBRARY) && word(at + 16) == Some(0) && word(at + 20) == Some(0));
     plain.filter_map(|at| Some((text(at + 4)?, text(at + 8)?))).collect()
 }
 
@@ -108,7 +114,8 @@ pub fn write_loader_cache(mut entries: Vec<(String, String)>) -> Vec<u8> {
         }
         table.extend([0; 12]);
     }
-    let mut cache = [CACHE_MAGIC, &(entries.len() as u32).to_le_bytes(), &(strings.len() as u32).to_le_bytes()].concat();
+    let mut cache =
+        [CACHE_MAGIC, &(entries.len() as u32).to_le_bytes(), &(strings.len() as u32).to_le_bytes()].concat();
     cache.resize(CACHE_HEADER, 0);
     [cache, table, strings].concat()
 }

@@ -5,9 +5,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub enum Event<'a> {
     /// `bytes` is the size of the work, where that is known.
-    Started { task: u64, title: &'a str, bytes: Option<u64> },
-    Advanced { task: u64, bytes: u64 },
-    Ended { task: u64, succeeded: bool },
+    Started {
+        task: u64,
+        title: &'a str,
+        bytes: Option<u64>,
+    },
+    Advanced {
+        task: u64,
+        bytes: u64,
+    },
+    Ended {
+        task: u64,
+        succeeded: bool,
+    },
     Note(&'a str),
     Warning(&'a str),
 }

@@ -1,16 +1,22 @@
 //! imgforge turns a short spec into a TensorFlow container image that is known to work.
 
+mod assemble;
 mod compat;
 mod digest;
 mod elf;
 mod error;
 mod events;
 mod layer;
+mod lock;
 mod net;
 mod oci;
 mod parallel;
+mod plan;
+mod probe;
 mod registry;
+mod render;
 mod runtime;
+mod sources;
 mod spec;
 mod store;
 mod version;

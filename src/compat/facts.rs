@@ -17,7 +17,7 @@ pub trait Files {
     fn needed(&self, ending: &str) -> Result<Vec<String>>;
 }
 
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub struct Facts {
     pub distribution: String,
     pub version: Version,
@@ -37,7 +37,8 @@ const NATIVE_LIBRARIES: [&str; 3] =
 impl Facts {
     pub fn read(files: &impl Files) -> Result<Self> {
         let metadata = files.text(".dist-info/METADATA")?.context("it has no METADATA")?.replace('\r', "");
-        let field = |name| captures(&format!(r"(?m)^{name}: *(\S+)"), &metadata).next().context("its METADATA lacks a field");
+        let field =
+            |name| captures(&format!(r"(?m)^{name}: *(\S+)"), &metadata).next().context("its METADATA lacks a field");
         let and_cuda = captures(r"(?m)^Requires-Dist: ([^;\n]+);.*and-cuda", &metadata);
         let mut facts = Self {
             distribution: field("Name")?.to_lowercase().replace('_', "-"),
@@ -61,7 +62,9 @@ impl Facts {
             facts.cuda = captures(r"cuda_version\w*\W+(\d+\.\d+)", &build_info).find_map(|it| it.parse().ok());
             facts.cudnn = captures(r"cudnn_version\w*\W+(\d+)", &build_info).find_map(|it| it.parse().ok());
         }
-        let targets = captures(r"'((?:sm|compute)_\d+)\w?'", &build_info).map(Target::try_from).collect::<Result<Vec<_>>>()?;
+        let targets = captures(r"'((?:sm|compute)_\d+)\w?'", &build_info)
+            .map(|it| Target::try_from(it.to_owned()))
+            .collect::<Result<Vec<_>>>()?;
         if !targets.is_empty() {
             facts.gpu_targets = targets;
         }
@@ -81,10 +84,12 @@ impl Facts {
             let version = define(&name.to_uppercase()).or(shared).or(define("CUDA"));
             self.sonames.extend(version.map(|version| (name.to_owned(), version.to_owned())));
         }
-        let listed = captures(r"#define TF_CUDA\w*_CAPABILITIES (.*)", header).next().unwrap_or_default().replace('.', "");
+        let listed =
+            captures(r"#define TF_CUDA\w*_CAPABILITIES (.*)", header).next().unwrap_or_default().replace('.', "");
         let numbers: Vec<u32> = captures(r"(\d+)", &listed).filter_map(|number| number.parse().ok()).collect();
         // These lists do not mark PTX. Every published build has it for its newest target.
-        self.gpu_targets = numbers.iter().map(|number| Target::numbered(*number, Some(number) == numbers.iter().max())).collect();
+        self.gpu_targets =
+            numbers.iter().map(|number| Target::numbered(*number, Some(number) == numbers.iter().max())).collect();
         Ok(())
     }
 
@@ -108,7 +113,9 @@ impl Facts {
     pub fn extra_wheels(&self, matrix: &Matrix) -> Vec<String> {
         let mut known: Vec<&str> = matrix.toolkits.iter().flat_map(|it| it.wheels.keys()).map(String::as_str).collect();
         known.push("cudnn");
-        let is_extra = |name: &str| name.starts_with("nvidia-") && !known.iter().any(|it| name.starts_with(&format!("nvidia-{it}-cu")));
+        let is_extra = |name: &str| {
+            name.starts_with("nvidia-") && !known.iter().any(|it| name.starts_with(&format!("nvidia-{it}-cu")))
+        };
         self.and_cuda.iter().filter(|it| is_extra(it.name.as_ref())).map(Requirement::to_string).collect()
     }
 
@@ -116,7 +123,9 @@ impl Facts {
     pub fn series(&self, matrix: &Matrix, pythons: Vec<Dotted>, glibc: Option<Dotted>) -> Result<Series> {
         let near = matrix.nearest(&self.version);
         if let Some(cuda) = self.cuda.as_ref().filter(|cuda| matrix.toolkit(cuda).is_none()) {
-            bail!("it was built with CUDA {cuda}, which the matrix lacks; add that [[toolkit]] to a copy, for --compat");
+            bail!(
+                "it was built with CUDA {cuda}, which the matrix lacks; add that [[toolkit]] to a copy, for --compat"
+            );
         }
         let cudnn = match &self.cudnn {
             Some(cudnn) if cudnn.parts().len() > 1 => cudnn.major_minor(),

@@ -17,7 +17,10 @@ pub(super) fn refuse(problem: &Problem) -> Result<Failure> {
     let wanted = &problem.wants.tensorflow;
     // The stack to explain with: the best of those that break the least of the conflict, in the release asked for.
     let distance = |(_, broken): &&Judged| {
-        (broken.contains(&Line::TensorFlow), broken.iter().filter(|line| conflict.iter().any(|other| touches(line, other))).count())
+        (
+            broken.contains(&Line::TensorFlow),
+            broken.iter().filter(|line| conflict.iter().any(|other| touches(line, other))).count(),
+        )
     };
     let Some((example, broken)) = all.iter().min_by_key(distance).filter(|_| conflict != [Line::TensorFlow]) else {
         return Ok(unknown_release(problem));
@@ -79,7 +82,8 @@ fn unknown_release(problem: &Problem) -> Failure {
     let wanted = &problem.wants.tensorflow;
     let versions: Vec<_> = problem.releases().map(|(_, release)| &release.version).collect();
     if let Some((_, release)) = problem.releases().find(|(_, release)| wanted.value.contains(&release.version)) {
-        let label = format!("it is built for Python {}; images have {}", list(&release.pythons), list(&problem.matrix.pythons));
+        let label =
+            format!("it is built for Python {}; images have {}", list(&release.pythons), list(&problem.matrix.pythons));
         let failure = Failure::unsatisfiable(format!("no image can hold TensorFlow {}", wanted.value));
         return failure.at(wanted.place.clone(), label).hint("use a wheel for one of those Pythons");
     }
@@ -102,7 +106,9 @@ fn describe(problem: &Problem, line: Line) -> (String, Place) {
         Line::Cudnn => given("cuDNN ", wants.cudnn.as_ref()),
         Line::CudaFrom => given("CUDA from ", wants.cuda_from.as_ref()),
         Line::Driver => given("driver ", wants.driver.as_ref()),
-        Line::Gpu(index) | Line::GpuAndDriver(index) => (wants.gpus[index].value.0.clone(), wants.gpus[index].place.clone()),
+        Line::Gpu(index) | Line::GpuAndDriver(index) => {
+            (wants.gpus[index].value.0.clone(), wants.gpus[index].place.clone())
+        }
         Line::Pin(index) => given("", Some(&wants.pins[index])),
     }
 }
@@ -114,7 +120,9 @@ fn why<'a>(problem: &Problem<'a>, example: &Candidate, line: Line) -> Result<(St
     let tensorflow = format!("TensorFlow {}", minor_of(&release.version));
     let needs = matrix.needs(series, &release.version);
     let rule = match line {
-        Line::Pin(index) => problem.broken_pins(series, release, false)?.into_iter().find(|it| it.0 == index).map(|it| it.1),
+        Line::Pin(index) => {
+            problem.broken_pins(series, release, false)?.into_iter().find(|it| it.0 == index).map(|it| it.1)
+        }
         Line::Gpu(index) => problem.rules(release, false).find(|rule| rule.refuses_gpu(&wants.gpus[index].value.1)),
         _ => None,
     };
@@ -142,7 +150,12 @@ fn why<'a>(problem: &Problem<'a>, example: &Candidate, line: Line) -> Result<(St
         (Line::Driver, Some(gpu), _) => {
             let toolkit = gpu.toolkit;
             let ptx = format!(", and {} to compile PTX for a newer card", toolkit.ptx_driver);
-            format!("CUDA {} needs driver {}{}", toolkit.version, toolkit.driver, if wants.gpus.is_empty() { "" } else { &ptx })
+            format!(
+                "CUDA {} needs driver {}{}",
+                toolkit.version,
+                toolkit.driver,
+                if wants.gpus.is_empty() { "" } else { &ptx }
+            )
         }
         (Line::Gpu(index) | Line::GpuAndDriver(index), ..) => {
             let capability = &wants.gpus[index].value.1;
@@ -155,7 +168,9 @@ fn why<'a>(problem: &Problem<'a>, example: &Candidate, line: Line) -> Result<(St
 
 fn why_not_cuda(problem: &Problem, example: &Candidate, wanted: &Dotted, tensorflow: &str, cudnn: &Dotted) -> String {
     let (matrix, built) = (problem.matrix, &example.series.cuda);
-    let (Some(toolkit), Some(own)) = (matrix.toolkits.iter().rfind(|it| it.version.agrees(wanted)), matrix.toolkit(built)) else {
+    let (Some(toolkit), Some(own)) =
+        (matrix.toolkits.iter().rfind(|it| it.version.agrees(wanted)), matrix.toolkit(built))
+    else {
         return format!("the matrix has CUDA {}", list(matrix.toolkits.iter().map(|toolkit| &toolkit.version)));
     };
     match own.sonames.iter().find(|(name, version)| toolkit.sonames.get(*name) != Some(version)) {
@@ -171,7 +186,8 @@ fn why_not_cuda(problem: &Problem, example: &Candidate, wanted: &Dotted, tensorf
 /// For each smallest set of lines whose change would solve the spec, the nearest values to give them.
 fn changes(problem: &Problem, all: &[Judged], example: &Candidate) -> Vec<String> {
     let fewest = all.iter().map(|(_, broken)| broken.len()).min().unwrap_or(0);
-    let kinds: BTreeSet<&Vec<Line>> = all.iter().map(|(_, broken)| broken).filter(|broken| broken.len() == fewest).collect();
+    let kinds: BTreeSet<&Vec<Line>> =
+        all.iter().map(|(_, broken)| broken).filter(|broken| broken.len() == fewest).collect();
     let number = |candidate: &Candidate| {
         let minor = minor_of(&candidate.release.version);
         i64::from(minor.major() * 100 + minor.minor())
@@ -190,7 +206,8 @@ fn changes(problem: &Problem, all: &[Judged], example: &Candidate) -> Vec<String
 /// What `line` must become for `stack` to be the solution.
 fn setting(problem: &Problem, stack: &Candidate, line: Line) -> String {
     let version = &stack.release.version;
-    let is_last_patch = problem.releases().all(|(_, it)| it.version <= *version || minor_of(&it.version) != minor_of(version));
+    let is_last_patch =
+        problem.releases().all(|(_, it)| it.version <= *version || minor_of(&it.version) != minor_of(version));
     match (line, stack.gpu) {
         (Line::TensorFlow, _) if is_last_patch => format!("tensorflow = \"{}\"", minor_of(version)),
         (Line::TensorFlow, _) => format!("tensorflow = \"{version}\""),

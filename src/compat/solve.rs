@@ -56,8 +56,10 @@ pub(super) struct Problem<'a> {
 
 pub fn solve(matrix: &Matrix, wants: &Wants) -> Result<Solution> {
     let problem = Problem { matrix, wants };
-    for (series, release) in problem.releases().filter(|(_, release)| wants.tensorflow.value.contains(&release.version)) {
-        if let Some((candidate, _)) = problem.judge(series, release)?.into_iter().find(|(_, broken)| broken.is_empty()) {
+    for (series, release) in problem.releases().filter(|(_, release)| wants.tensorflow.value.contains(&release.version))
+    {
+        if let Some((candidate, _)) = problem.judge(series, release)?.into_iter().find(|(_, broken)| broken.is_empty())
+        {
             return problem.solution(candidate);
         }
     }
@@ -87,7 +89,8 @@ impl<'a> Problem<'a> {
         for gpu in gpus.chain(release.cpu.is_some().then_some(None)) {
             for python in pythons() {
                 let candidate = Candidate { series, release, python, gpu };
-                let mut broken: Vec<Line> = self.broken_by_stack(&candidate).chain(by_release.iter().copied()).collect();
+                let mut broken: Vec<Line> =
+                    self.broken_by_stack(&candidate).chain(by_release.iter().copied()).collect();
                 broken.sort_unstable();
                 judged.push((candidate, broken));
             }
@@ -109,7 +112,11 @@ impl<'a> Problem<'a> {
                     (CudaFrom::Conda, toolkit.conda && among(&builds.conda)),
                     (CudaFrom::Base, among(&builds.cuda)),
                 ];
-                parts.extend(sources.into_iter().filter(|(_, has)| *has).map(|(from, _)| GpuPart { toolkit, cudnn, from }));
+                parts.extend(sources.into_iter().filter(|(_, has)| *has).map(|(from, _)| GpuPart {
+                    toolkit,
+                    cudnn,
+                    from,
+                }));
             }
         }
         // One that we can fetch comes first, then one that knows the cards, then the nearest to the build's own.
@@ -132,14 +139,21 @@ impl<'a> Problem<'a> {
             (Line::Python, wants.python.as_ref().is_none_or(|python| python.value.agrees(candidate.python))),
             (Line::Cuda, wants.cuda.as_ref().is_none_or(|given| cuda(&given.value))),
             (Line::Cudnn, wants.cudnn.as_ref().is_none_or(|given| cudnn(&given.value))),
-            (Line::CudaFrom, wants.cuda_from.as_ref().is_none_or(|given| gpu.is_some_and(|gpu| gpu.from == given.value))),
+            (
+                Line::CudaFrom,
+                wants.cuda_from.as_ref().is_none_or(|given| gpu.is_some_and(|gpu| gpu.from == given.value)),
+            ),
             (Line::Driver, wants.driver.as_ref().is_none_or(|given| driver(&given.value))),
         ];
         let cards = wants.gpus.iter().enumerate();
         let cards = cards.map(move |(index, card)| (Line::Gpu(index), self.runs_on(candidate, &card.value.1)));
-        let old_driver = wants.driver.as_ref().zip(gpu).is_some_and(|(given, gpu)| !at_least(&given.value, &gpu.toolkit.ptx_driver));
+        let old_driver =
+            wants.driver.as_ref().zip(gpu).is_some_and(|(given, gpu)| !at_least(&given.value, &gpu.toolkit.ptx_driver));
         let compiled = wants.gpus.iter().enumerate().map(move |(index, card)| {
-            (Line::GpuAndDriver(index), !old_driver || Fit::of(&candidate.series.gpu_targets, &card.value.1) != Fit::Ptx)
+            (
+                Line::GpuAndDriver(index),
+                !old_driver || Fit::of(&candidate.series.gpu_targets, &card.value.1) != Fit::Ptx,
+            )
         });
         kept.into_iter().chain(cards).chain(compiled).filter(|(_, kept)| !kept).map(|(line, _)| line)
     }
@@ -161,7 +175,9 @@ impl<'a> Problem<'a> {
         for rule in self.rules(release, allowed).filter(|_| !self.wants.pins.is_empty()) {
             let bounds = rule.bounds(self.matrix, series, &release.version)?;
             for (index, pin) in self.wants.pins.iter().enumerate() {
-                if bounds.iter().any(|bound| clash(&pin.value, bound)) && broken.iter().all(|(other, _)| *other != index) {
+                if bounds.iter().any(|bound| clash(&pin.value, bound))
+                    && broken.iter().all(|(other, _)| *other != index)
+                {
                     broken.push((index, rule));
                 }
             }
@@ -212,8 +228,16 @@ impl<'a> Problem<'a> {
         };
         let newest = format!("the newest release that fits `{}` and the rest of the spec", wants.tensorflow.value);
         let mut reasons = vec![
-            ("tensorflow", format!("{} ({})", stack.tensorflow, stack.distribution), why(wants.wheel.is_some(), newest)),
-            ("python", stack.python.to_string(), why(wants.python.is_some(), format!("the newest of {}", list(&release.pythons)))),
+            (
+                "tensorflow",
+                format!("{} ({})", stack.tensorflow, stack.distribution),
+                why(wants.wheel.is_some(), newest),
+            ),
+            (
+                "python",
+                stack.python.to_string(),
+                why(wants.python.is_some(), format!("the newest of {}", list(&release.pythons))),
+            ),
         ];
         let Some(cuda) = &stack.cuda else {
             reasons.push(("cuda", "none".into(), why(wants.cuda.is_some(), "the wheel is a CPU build".into())));
@@ -228,7 +252,11 @@ impl<'a> Problem<'a> {
             ("cuda", cuda.version.to_string(), why(wants.cuda.is_some(), built("CUDA", &cuda.version, &series.cuda))),
             ("cudnn", cuda.cudnn.to_string(), why(wants.cudnn.is_some(), built("cuDNN", &cuda.cudnn, &series.cudnn))),
             ("cuda-from", cuda.from.to_string(), why(wants.cuda_from.is_some(), source.into())),
-            ("driver", format!(">= {}", cuda.min_driver), format!("the oldest that runs CUDA {} on these cards", cuda.version)),
+            (
+                "driver",
+                format!(">= {}", cuda.min_driver),
+                format!("the oldest that runs CUDA {} on these cards", cuda.version),
+            ),
             ("gpus", list(&series.gpu_targets), "the code that the wheel holds".into()),
         ]);
         reasons
@@ -237,11 +265,15 @@ impl<'a> Problem<'a> {
     fn warnings(&self, candidate: &Candidate, stack: &Stack) -> Result<Vec<String>> {
         let Candidate { series, release, .. } = candidate;
         let version = &release.version;
-        let allowed = |what: &dyn std::fmt::Display, rule: &Rule| format!("{what} is allowed, against {}", rule.explain(version));
+        let allowed =
+            |what: &dyn std::fmt::Display, rule: &Rule| format!("{what} is allowed, against {}", rule.explain(version));
         let pins = self.broken_pins(series, release, true)?;
-        let mut warnings: Vec<_> = pins.iter().map(|(index, rule)| allowed(&self.wants.pins[*index].value, rule)).collect();
+        let mut warnings: Vec<_> =
+            pins.iter().map(|(index, rule)| allowed(&self.wants.pins[*index].value, rule)).collect();
         for (name, capability) in self.wants.gpus.iter().map(|card| &card.value) {
-            warnings.extend(self.rules(release, true).filter(|rule| rule.refuses_gpu(capability)).map(|rule| allowed(name, rule)));
+            warnings.extend(
+                self.rules(release, true).filter(|rule| rule.refuses_gpu(capability)).map(|rule| allowed(name, rule)),
+            );
         }
         for ((name, _), cuda) in self.ptx_cards(series).filter_map(|card| Some((card, stack.cuda.as_ref()?))) {
             warnings.push(format!(

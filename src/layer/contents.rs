@@ -7,11 +7,12 @@ use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
 use tar::EntryType;
 
-use crate::digest::BUFFER;
+use crate::digest::{BUFFER, Digest, Hashing};
 use crate::store::Store;
 
 /// Limits on one archive. The largest real wheel has 25,000 files and 2 GB.
@@ -24,9 +25,14 @@ const STICKY: [&str; 2] = ["tmp", "var/tmp"];
 #[derive(Clone)]
 pub enum Node {
     /// An open folder is writable by everyone, with the sticky bit.
-    Folder { open: bool },
+    Folder {
+        open: bool,
+    },
     Symlink(String),
-    File { executable: bool, data: Data },
+    File {
+        executable: bool,
+        data: Data,
+    },
     /// Removes the path from the layers below.
     Whiteout,
 }
@@ -34,10 +40,26 @@ pub enum Node {
 #[derive(Clone)]
 pub enum Data {
     Bytes(Arc<[u8]>),
-    Host { path: PathBuf, size: u64 },
-    Slice { file: Arc<File>, offset: u64, size: u64, crc: Option<u32> },
+    /// A file of the user's has the time at which it was last written, so that an edit during the build shows.
+    Host {
+        path: PathBuf,
+        size: u64,
+        modified: Option<SystemTime>,
+    },
+    Slice {
+        file: Arc<File>,
+        offset: u64,
+        size: u64,
+        crc: Option<u32>,
+    },
     /// A deflate stream in a zip file, which goes into the layer as it is.
-    Deflated { file: Arc<File>, offset: u64, compressed: u64, size: u64, crc: u32 },
+    Deflated {
+        file: Arc<File>,
+        offset: u64,
+        compressed: u64,
+        size: u64,
+        crc: u32,
+    },
 }
 
 impl Data {
@@ -60,7 +82,7 @@ impl Data {
     pub fn open(&self) -> Result<Box<dyn Read + '_>> {
         Ok(match self {
             Self::Bytes(bytes) => Box::new(&bytes[..]),
-            Self::Host { path, size } => Box::new(fs_err::File::open(path)?.take(*size)),
+            Self::Host { path, size, .. } => Box::new(fs_err::File::open(path)?.take(*size)),
             Self::Slice { file, offset, size, .. } => Box::new(At(file, *offset).take(*size)),
             Self::Deflated { file, offset, compressed, size, .. } => {
                 Box::new(flate2::read::DeflateDecoder::new(At(file, *offset).take(*compressed)).take(*size))
@@ -103,7 +125,7 @@ impl Node {
             kind if kind.is_symlink() => Self::Symlink(utf8(&fs_err::read_link(path)?)?.to_owned()),
             kind if kind.is_file() => Self::File {
                 executable: metadata.permissions().mode() & 0o100 != 0,
-                data: Data::Host { path: path.to_owned(), size: metadata.len() },
+                data: Data::Host { path: path.to_owned(), size: metadata.len(), modified: metadata.modified().ok() },
             },
             _ => return Ok(None),
         }))
@@ -166,9 +188,46 @@ impl Contents {
         self.files().map(|(_, data)| data.size()).sum()
     }
 
+    /// A key for the paths and bytes.
+    pub fn fingerprint(&self) -> Result<Digest> {
+        let mut hashing = Hashing::new(io::sink());
+        super::write_tar(self, &mut hashing)?;
+        Ok(hashing.finish().1)
+    }
+
+    /// Fails if a file has been written since it was listed, since a key made before that no longer fits it.
+    pub fn check_unchanged(&self) -> Result<()> {
+        for (_, data) in self.files() {
+            if let Data::Host { path, modified: Some(modified), .. } = data {
+                ensure!(
+                    fs_err::metadata(path)?.modified()? == *modified,
+                    "{} changed during the build; run again",
+                    path.display()
+                );
+            }
+        }
+        Ok(())
+    }
+
     /// Adds what `other` holds, each path where `place` puts it, or not at all.
     pub fn merge(&mut self, other: Self, place: impl Fn(&str) -> Option<String>) -> Result<()> {
         other.0.into_iter().try_for_each(|(path, node)| place(&path).map_or(Ok(()), |path| self.insert(&path, node)))
+    }
+
+    /// Lists a folder of this machine. `keep` gets each relative name and its whole path, and can pass over a folder.
+    pub fn from_folder(root: &Path, keep: impl Fn(&str, &Path) -> bool) -> Result<Self> {
+        let mut contents = Self::default();
+        let mut entries = walkdir::WalkDir::new(root).min_depth(1).into_iter();
+        while let Some(entry) = entries.next().transpose()? {
+            let name = utf8(entry.path().strip_prefix(root)?)?;
+            if keep(name, entry.path()) {
+                ensure!(contents.0.len() < MAX_ENTRIES, "{} has more than {MAX_ENTRIES} files", root.display());
+                Node::from_host(entry.path())?.map(|node| contents.insert(name, node)).transpose()?;
+            } else if entry.file_type().is_dir() {
+                entries.skip_current_dir();
+            }
+        }
+        Ok(contents)
     }
 
     /// Reads a tar stream, keeping its files' bytes in one temporary file. `keep` can pass over a path.
@@ -183,7 +242,8 @@ impl Contents {
             if !keep(&path) {
                 continue;
             }
-            let link = || Ok::<_, anyhow::Error>(utf8(&entry.link_name()?.context("a link has no target")?)?.to_owned());
+            let link =
+                || Ok::<_, anyhow::Error>(utf8(&entry.link_name()?.context("a link has no target")?)?.to_owned());
             let node = match entry.header().entry_type() {
                 EntryType::Directory => Node::Folder { open: entry.header().mode()? & 0o1000 != 0 },
                 EntryType::Symlink => Node::Symlink(link()?),
@@ -196,7 +256,10 @@ impl Contents {
                     ensure!(size <= MAX_UNPACKED - offset, "it unpacks to more than {} GiB", MAX_UNPACKED >> 30);
                     ensure!(io::copy(&mut entry, &mut spool)? == size, "`{path}` is cut short");
                     offset += size;
-                    Node::File { executable, data: Data::Slice { file: file.clone(), offset: offset - size, size, crc: None } }
+                    Node::File {
+                        executable,
+                        data: Data::Slice { file: file.clone(), offset: offset - size, size, crc: None },
+                    }
                 }
                 _ => continue,
             };

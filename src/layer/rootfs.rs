@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::Layer;
 use super::unpack::OPAQUE;
+use super::{Contents, Layer, Node};
 use crate::parallel;
 use crate::store::Store;
 
@@ -91,6 +91,21 @@ impl Rootfs {
         let entries = found.places.iter().flat_map(std::fs::read_dir).flatten().flatten();
         let names: BTreeSet<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
         names.into_iter().filter(|name| !child(&found.places, name).is_empty()).collect()
+    }
+
+    /// All the files, as one layer.
+    pub fn flatten(&self) -> Result<Contents> {
+        let (mut contents, mut folders) = (Contents::default(), vec![String::new()]);
+        while let Some(folder) = folders.pop() {
+            let places = self.find(&folder).map(|found| found.places).unwrap_or_default();
+            for name in self.list(&folder) {
+                let path = format!("{folder}/{name}");
+                let Some(node) = Node::from_host(&child(&places, &name)[0])? else { continue };
+                folders.extend(matches!(node, Node::Folder { .. }).then(|| path.clone()));
+                contents.insert(&path, node)?;
+            }
+        }
+        Ok(contents)
     }
 
     /// Where a new file at `path` would land, once the links among its existing folders are followed.

@@ -35,7 +35,10 @@ impl Layer {
             let mut stream = Hashing::new(self.tar(store)?);
             let unpacked = unpack(&mut stream, scratch.path()).and_then(|()| Ok(copy(&mut stream, &mut io::sink())?));
             if unpacked.is_err() {
-                ensure!(store.has_sound_blob(&self.digest), "it was damaged in the cache and is now removed; run again");
+                ensure!(
+                    store.has_sound_blob(&self.digest),
+                    "it was damaged in the cache and is now removed; run again"
+                );
             }
             unpacked?;
             let found = stream.finish().1;
@@ -72,7 +75,10 @@ fn unpack(from: impl io::Read, root: &Path) -> Result<()> {
         } else if !matches!(kind, EntryType::Char | EntryType::Block | EntryType::Fifo | EntryType::XGlobalHeader) {
             entry.unpack_in(root)?;
             if kind.is_file() {
-                set_mode(&root.join(entry.path()?.strip_prefix("/").unwrap_or(&entry.path()?)), entry.header().mode()? & 0o777 | 0o600)?;
+                set_mode(
+                    &root.join(entry.path()?.strip_prefix("/").unwrap_or(&entry.path()?)),
+                    entry.header().mode()? & 0o777 | 0o600,
+                )?;
             }
         }
     }

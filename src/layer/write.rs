@@ -23,7 +23,8 @@ const ZEROS: [u8; 2 * BLOCK] = [0; 2 * BLOCK];
 
 pub fn write_layer(store: &Store, contents: &Contents, unpacked: bool, task: &Task) -> Result<Layer> {
     let tree = unpacked.then(|| store.scratch()).transpose()?;
-    let mut writer = Writer { gzip: Members::new(store.blob_writer()?), tar: Hashing::new(()), buffer: vec![0; BUFFER] };
+    let mut writer =
+        Writer { gzip: Members::new(store.blob_writer()?), tar: Hashing::new(()), buffer: vec![0; BUFFER] };
     for (path, node) in contents.iter() {
         let file = tree.as_ref().map(|tree| create(&tree.path().join(path), node)).transpose()?.flatten();
         writer.plain(&header(path, node)?)?;
@@ -103,7 +104,10 @@ impl Writer {
             size += read as u64;
         }
         ensure!(size == data.size(), "it is shorter than the {} bytes that it had", data.size());
-        ensure!(data.crc().is_none_or(|crc| crc == checksum.finalize()), "its CRC is not the one that the archive claims");
+        ensure!(
+            data.crc().is_none_or(|crc| crc == checksum.finalize()),
+            "its CRC is not the one that the archive claims"
+        );
         Ok(())
     }
 }

@@ -82,8 +82,11 @@ impl<R: ReaderAt> Zip<R> {
 
     pub fn copy(&self, member: &Member, to: &mut impl Write) -> Result<()> {
         let entry = self.archive.get_entry(member.wayfinder)?;
-        let plain: Box<dyn Read> =
-            if member.deflated { Box::new(flate2::read::DeflateDecoder::new(entry.reader())) } else { Box::new(entry.reader()) };
+        let plain: Box<dyn Read> = if member.deflated {
+            Box::new(flate2::read::DeflateDecoder::new(entry.reader()))
+        } else {
+            Box::new(entry.reader())
+        };
         let copied = io::copy(&mut entry.verifying_reader(plain.take(member.size)), to);
         copied.map(drop).with_context(|| format!("cannot read `{}`", member.name))
     }

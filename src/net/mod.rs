@@ -23,7 +23,7 @@ const ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// How long a server may stay silent.
-const SILENCE: Duration = Duration::from_secs(180);
+pub const SILENCE: Duration = Duration::from_secs(180);
 pub const USER_AGENT: &str = concat!("imgforge/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Default)]
@@ -212,4 +212,10 @@ pub fn certificate_bundle() -> Option<std::path::PathBuf> {
     let named = ["SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE"].into_iter().filter_map(std::env::var_os);
     let usual = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"].map(Into::into);
     named.chain(usual).map(std::path::PathBuf::from).find(|path| path.is_file())
+}
+
+/// This machine's proxy settings, for the same programs.
+pub fn proxy_variables() -> impl Iterator<Item = (String, String)> {
+    let names = ["http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
+    names.into_iter().filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)))
 }

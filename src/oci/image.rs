@@ -56,7 +56,8 @@ impl Image {
     pub fn new(mut config: Value, layers: Vec<Layer>, format: Format) -> Self {
         config["architecture"] = "amd64".into();
         config["os"] = "linux".into();
-        config["rootfs"] = json!({ "type": "layers", "diff_ids": layers.iter().map(|it| it.diff_id).collect::<Vec<_>>() });
+        config["rootfs"] =
+            json!({ "type": "layers", "diff_ids": layers.iter().map(|it| it.diff_id).collect::<Vec<_>>() });
         config.sort_all_objects();
         Self::around(config.to_string(), layers, format)
     }

@@ -43,7 +43,10 @@ pub(super) fn find_image(read: impl Fn(&str) -> Result<Vec<u8>>, name: Option<&s
     digests.dedup();
     let [mut digest] = digests[..] else {
         let names = list(index.manifests().iter().filter_map(name_of));
-        bail!(Failure::usage(format!("{} of its images fit", digests.len())).hint(format!("write oci:DIR:NAME, with one of: {names}")));
+        bail!(
+            Failure::usage(format!("{} of its images fit", digests.len()))
+                .hint(format!("write oci:DIR:NAME, with one of: {names}"))
+        );
     };
     loop {
         let bytes = read(&blob_name(&digest))?;

@@ -44,7 +44,9 @@ impl FromStr for Reference {
 
     fn from_str(text: &str) -> Result<Self> {
         let parsed: oci_spec::distribution::Reference = text.trim().parse().map_err(|error| {
-            anyhow!("`{text}` is not an image reference ({error}); write registry.example.com/team/name:tag, in lower case")
+            anyhow!(
+                "`{text}` is not an image reference ({error}); write registry.example.com/team/name:tag, in lower case"
+            )
         })?;
         Ok(Self {
             registry: parsed.registry().into(),

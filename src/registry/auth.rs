@@ -14,10 +14,13 @@ use crate::net::retry;
 
 impl Repository<'_> {
     pub(super) fn answer_challenge(&self, refusal: &Response) -> Result<Option<HeaderValue>> {
-        let challenge = refusal.headers().get(header::WWW_AUTHENTICATE).and_then(|it| it.to_str().ok()).unwrap_or_default();
+        let challenge =
+            refusal.headers().get(header::WWW_AUTHENTICATE).and_then(|it| it.to_str().ok()).unwrap_or_default();
         let credential = credential(&self.reference.registry)?;
         let value = match credential {
-            _ if challenge.to_lowercase().starts_with("bearer") => format!("Bearer {}", self.token(challenge, credential)?),
+            _ if challenge.to_lowercase().starts_with("bearer") => {
+                format!("Bearer {}", self.token(challenge, credential)?)
+            }
             Some(DockerCredential::UsernamePassword(name, password)) => {
                 format!("Basic {}", BASE64_STANDARD.encode(format!("{name}:{password}")))
             }
@@ -45,7 +48,8 @@ impl Repository<'_> {
             let request = match &credential {
                 Some(DockerCredential::IdentityToken(token)) => {
                     let grant = [("grant_type", "refresh_token"), ("refresh_token", token), ("client_id", "imgforge")];
-                    let form: Vec<_> = fields.iter().map(|(name, value)| (*name, value.as_str())).chain(grant).collect();
+                    let form: Vec<_> =
+                        fields.iter().map(|(name, value)| (*name, value.as_str())).chain(grant).collect();
                     client.post(realm.clone()).form(&form)
                 }
                 Some(DockerCredential::UsernamePassword(name, password)) => {
@@ -66,7 +70,9 @@ fn credential(registry: &str) -> Result<Option<DockerCredential>> {
     let server = if registry == "docker.io" { "https://index.docker.io/v1/" } else { registry };
     match docker_credential::get_credential(server) {
         Ok(credential) => Ok(Some(credential)),
-        Err(CredentialRetrievalError::HelperFailure { stdout, .. }) if stdout.to_lowercase().contains("not found") => Ok(None),
+        Err(CredentialRetrievalError::HelperFailure { stdout, .. }) if stdout.to_lowercase().contains("not found") => {
+            Ok(None)
+        }
         Err(CredentialRetrievalError::HelperFailure { helper, stderr, .. }) => {
             let said = crate::error::tail(&stderr, 3);
             bail!(Failure::failed(format!("the credential helper {helper} failed: {said}")).hint("log in to it again"))

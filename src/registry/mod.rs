@@ -50,7 +50,12 @@ impl<'a> Repository<'a> {
     }
 
     /// Sends a request, and replays it with new credentials after a 401, since tokens expire during long uploads.
-    fn send(&self, method: Method, url: &Url, fill: impl Fn(RequestBuilder) -> Result<RequestBuilder>) -> Result<Response> {
+    fn send(
+        &self,
+        method: Method,
+        url: &Url,
+        fill: impl Fn(RequestBuilder) -> Result<RequestBuilder>,
+    ) -> Result<Response> {
         let ours = url.origin() == self.base.origin();
         let once = || {
             let mut request = fill(self.net.client()?.request(method.clone(), url.clone()))?;
@@ -81,7 +86,8 @@ impl<'a> Repository<'a> {
         }
         let body: serde_json::Value = serde_json::from_slice(&self.net.read(response, MAX_JSON)?).unwrap_or_default();
         let said = body["errors"][0]["message"].as_str().map(|message| format!(": {message}")).unwrap_or_default();
-        let failure = Failure::failed(format!("cannot {doing} {}: the registry answered {status}{said}", self.reference.name()));
+        let failure =
+            Failure::failed(format!("cannot {doing} {}: the registry answered {status}{said}", self.reference.name()));
         bail!(match status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => self.login_hint(failure),
             StatusCode::NOT_FOUND => failure.hint("check the repository's name and the tag"),
@@ -90,7 +96,10 @@ impl<'a> Repository<'a> {
     }
 
     fn login_hint(&self, failure: Failure) -> Failure {
-        failure.hint(format!("run `docker login {}`, with an account that may {} there", self.reference.registry, self.actions))
+        failure.hint(format!(
+            "run `docker login {}`, with an account that may {} there",
+            self.reference.registry, self.actions
+        ))
     }
 
     fn blob(&self, digest: &Digest, offset: u64) -> Result<Response> {
@@ -103,9 +112,13 @@ impl<'a> Repository<'a> {
         let (mut version, mut expected) = (self.reference.version(), self.reference.digest);
         let manifest = loop {
             let url = self.base.join(&format!("manifests/{version}"))?;
-            let response = self.send(Method::GET, &url, |it| Ok(it.header(header::ACCEPT, MANIFEST_TYPES.join(", "))))?;
+            let response =
+                self.send(Method::GET, &url, |it| Ok(it.header(header::ACCEPT, MANIFEST_TYPES.join(", "))))?;
             let bytes = self.net.read(self.expect(response, &format!("pull {version} of"))?, MAX_JSON)?;
-            ensure!(expected.is_none_or(|it| it == Digest::of(&bytes)), "the registry sent another manifest than {version}");
+            ensure!(
+                expected.is_none_or(|it| it == Digest::of(&bytes)),
+                "the registry sent another manifest than {version}"
+            );
             match pick_platform(&bytes)? {
                 Some(digest) => (version, expected) = (digest.to_string(), Some(digest)),
                 None => break bytes,

@@ -35,7 +35,8 @@ impl Repository<'_> {
         blobs.sort_by_key(|(digest, size)| (std::cmp::Reverse(*size), *digest));
         blobs.dedup();
         let present = parallel::map(&blobs, 2 * CONNECTIONS, |(digest, _)| self.has_blob(digest))?;
-        let missing: Vec<_> = blobs.iter().zip(present).filter(|(_, present)| !present).map(|(blob, _)| *blob).collect();
+        let missing: Vec<_> =
+            blobs.iter().zip(present).filter(|(_, present)| !present).map(|(blob, _)| *blob).collect();
         let title = format!("push {} of {} blobs to {}", missing.len(), blobs.len(), self.reference.name());
         events::task(&title, Some(missing.iter().map(|(_, size)| size).sum()), |task| {
             parallel::map(&missing, CONNECTIONS, |(digest, size)| self.upload(store, digest, *size, task)).map(drop)
@@ -57,7 +58,8 @@ impl Repository<'_> {
         let url = self.base.join("blobs/uploads/")?;
         let response = self.send(Method::POST, &url, |request| Ok(request.header(header::CONTENT_LENGTH, 0)))?;
         let response = self.expect(response, "push to")?;
-        let location = response.headers().get(header::LOCATION).context("the registry named no place for the upload")?;
+        let location =
+            response.headers().get(header::LOCATION).context("the registry named no place for the upload")?;
         Ok(response.url().join(location.to_str()?)?)
     }
 
@@ -76,7 +78,10 @@ impl Repository<'_> {
             self.expect(response, "push a blob to").map(drop)
         };
         if let Err(error) = attempt() {
-            anyhow::ensure!(store.has_sound_blob(digest), "the cached blob {digest} was damaged and is now removed; run again");
+            anyhow::ensure!(
+                store.has_sound_blob(digest),
+                "the cached blob {digest} was damaged and is now removed; run again"
+            );
             attempt().map_err(|_| error)?;
         }
         self.net.uploaded.fetch_add(size, Ordering::Relaxed);

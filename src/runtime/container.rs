@@ -50,7 +50,8 @@ impl Made {
 
 impl Containers {
     pub fn new(store: &Store) -> Result<Self> {
-        let made = Arc::new(Made { engine: Engine::connect()?, images: Mutex::default(), containers: Mutex::default() });
+        let made =
+            Arc::new(Made { engine: Engine::connect()?, images: Mutex::default(), containers: Mutex::default() });
         let on_signal = made.clone();
         ctrlc::set_handler(move || {
             on_signal.clean();
@@ -65,7 +66,9 @@ impl Containers {
         if layers.is_empty() {
             let mut contents = Contents::default();
             contents.insert("tmp", Node::Folder { open: true })?;
-            layers.push(events::task("make an empty image", None, |task| write_layer(&self.store, &contents, false, task))?);
+            layers.push(events::task("make an empty image", None, |task| {
+                write_layer(&self.store, &contents, false, task)
+            })?);
         }
         let owner = format!("{}:{}", self.store.root().display(), std::process::id());
         let image = Image::new(json!({ "config": { "Labels": { "imgforge.job": owner } } }), layers, Format::Oci);
@@ -79,15 +82,23 @@ impl Containers {
 
     async fn follow(&self, id: &str, job: &Job<'_>, stdout: Sink<'_>, stderr: Sink<'_>) -> Result<i32> {
         let docker = &self.made.engine.docker;
-        let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, stdin: job.attached, ..Default::default() };
+        let options = AttachContainerOptions {
+            stream: true,
+            stdout: true,
+            stderr: true,
+            stdin: job.attached,
+            ..Default::default()
+        };
         let mut attached = docker.attach_container(id, Some(options)).await?;
         docker.start_container(id, None).await.map_err(said).context("the engine did not start the container")?;
         if job.attached {
             let mut input = attached.input;
-            tokio::spawn(async move { tokio::io::copy(&mut tokio::io::stdin(), &mut input).await.and(input.shutdown().await) });
+            tokio::spawn(async move {
+                tokio::io::copy(&mut tokio::io::stdin(), &mut input).await.and(input.shutdown().await)
+            });
         }
         while let Some(output) = attached.output.try_next().await? {
-            let sink = if matches!(output, LogOutput::StdErr { .. }) { &mut *stderr } else { &mut *stdout };
+            let sink: Sink = if matches!(output, LogOutput::StdErr { .. }) { &mut *stderr } else { &mut *stdout };
             sink.write_all(output.as_ref())?;
             sink.flush()?;
         }
@@ -116,11 +127,14 @@ impl Runtime for Containers {
         if let Some(driver) = job.driver.filter(|driver| driver.named) {
             driver.copy_into(&mut inputs)?;
         }
-        let created = engine.tokio.block_on(engine.docker.create_container(None, describe(job, self.image(job.layers)?)));
+        let created =
+            engine.tokio.block_on(engine.docker.create_container(None, describe(job, self.image(job.layers)?)));
         let id = created.map_err(said).context("the engine did not create the container")?.id;
         self.made.containers.lock().unwrap().insert(id.clone());
         let at_root = Some(UploadToContainerOptions { path: "/".into(), ..Default::default() });
-        let upload = async |tar| engine.docker.upload_to_container(&id, at_root, bollard::body_try_stream(tar)).await.map_err(said);
+        let upload = async |tar| {
+            engine.docker.upload_to_container(&id, at_root, bollard::body_try_stream(tar)).await.map_err(said)
+        };
         let status = engine.upload(|out| write_tar(&inputs, out), upload).and_then(|()| {
             let limit = job.timeout.unwrap_or(Duration::MAX);
             let run = async { tokio::time::timeout(limit, self.follow(&id, job, stdout, stderr)).await };

@@ -47,7 +47,7 @@ impl Driver {
     /// The libraries as files, for a runtime that cannot mount them.
     pub(super) fn copy_into(&self, inputs: &mut Contents) -> Result<()> {
         self.libraries.iter().try_for_each(|(name, path)| {
-            let data = Data::Host { path: path.clone(), size: fs_err::metadata(path)?.len() };
+            let data = Data::Host { path: path.clone(), size: fs_err::metadata(path)?.len(), modified: None };
             inputs.insert(&format!("{DRIVER_FOLDER}/{name}"), Node::File { executable: true, data })
         })
     }

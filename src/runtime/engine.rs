@@ -37,7 +37,8 @@ impl Engine {
             docker.negotiate_version().await
         };
         let docker = tokio.block_on(connect).map_err(|error| {
-            let failure = Failure::failed(format!("cannot reach a container engine at {host}: {}", anyhow!(error).root_cause()));
+            let failure =
+                Failure::failed(format!("cannot reach a container engine at {host}: {}", anyhow!(error).root_cause()));
             failure.hint("start Docker or Podman, check that you may use its socket, or set DOCKER_HOST")
         })?;
         Ok(Self { tokio, docker: docker.with_timeout(PATIENCE) })
@@ -93,7 +94,8 @@ impl Engine {
 
     /// Copies an image from the engine into the store.
     pub fn export(&self, store: &Store, name: &str) -> Result<Image> {
-        let missing = || Failure::failed(format!("the engine has no image `{name}`")).hint("`docker images` lists them");
+        let missing =
+            || Failure::failed(format!("the engine has no image `{name}`")).hint("`docker images` lists them");
         let id = self.id(name)?.ok_or_else(missing)?;
         let key = Digest::of_json(&("engine image", &id));
         if let Some(image) = store.record::<Image>(&key).filter(|image| image.is_in(store)) {
@@ -123,13 +125,12 @@ impl Engine {
     /// Builds the Dockerfile in the tar stream that `context` writes, and returns the image's ID.
     pub fn build(&self, context: impl FnOnce(&mut dyn Write) -> Result<()> + Send) -> Result<String> {
         // The host's network is the one on which its mirrors and proxies are known to answer.
-        let proxies = ["http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
         let options = BuildImageOptions {
             dockerfile: "Dockerfile".into(),
             rm: true,
             forcerm: true,
             networkmode: Some("host".into()),
-            buildargs: Some(proxies.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?))).collect()),
+            buildargs: Some(crate::net::proxy_variables().collect()),
             ..Default::default()
         };
         self.upload(context, async |context| {
@@ -169,14 +170,18 @@ pub(super) fn said(error: bollard::errors::Error) -> anyhow::Error {
 fn host() -> String {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let context = || {
-        let folder = variable("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".docker")))?;
-        let read = |path: &str| serde_json::from_slice::<serde_json::Value>(&std::fs::read(folder.join(path)).ok()?).ok();
-        let name = variable("DOCKER_CONTEXT").or_else(|| Some(read("config.json")?["currentContext"].as_str()?.into()))?;
+        let folder =
+            variable("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".docker")))?;
+        let read =
+            |path: &str| serde_json::from_slice::<serde_json::Value>(&std::fs::read(folder.join(path)).ok()?).ok();
+        let name =
+            variable("DOCKER_CONTEXT").or_else(|| Some(read("config.json")?["currentContext"].as_str()?.into()))?;
         let meta = read(&format!("contexts/meta/{}/meta.json", Digest::of(name).hex()))?;
         Some(meta["Endpoints"]["docker"]["Host"].as_str()?.to_owned())
     };
     let socket = || {
-        let own = dirs::runtime_dir().into_iter().flat_map(|it| [it.join("docker.sock"), it.join("podman/podman.sock")]);
+        let own =
+            dirs::runtime_dir().into_iter().flat_map(|it| [it.join("docker.sock"), it.join("podman/podman.sock")]);
         let usual = PathBuf::from("/var/run/docker.sock");
         let found = std::iter::once(usual.clone()).chain(own).find(|socket| socket.exists());
         format!("unix://{}", found.unwrap_or(usual).display())

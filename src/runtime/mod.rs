@@ -74,23 +74,35 @@ pub trait Runtime: Send + Sync {
     fn run(&self, job: &Job, stdout: Sink, stderr: Sink) -> Result<i32>;
 }
 
+/// What makes a build step's output the same each time.
+pub fn step_variables() -> [String; 4] {
+    [&format!("SOURCE_DATE_EPOCH={MTIME}"), "LC_ALL=C.UTF-8", "PYTHONHASHSEED=0", "PYTHONDONTWRITEBYTECODE=1"]
+        .map(str::to_owned)
+}
+
 impl<'a> Job<'a> {
     /// A step of a build, in an environment that owes nothing to the host or to the image's config.
     pub fn step(layers: &'a [Layer], inputs: Contents, command: &[&str]) -> Self {
-        let env = [&format!("PATH={SYSTEM_PATH}"), &format!("SOURCE_DATE_EPOCH={MTIME}"), "HOME=/tmp", "TZ=UTC"];
-        let python = ["LC_ALL=C.UTF-8", "PYTHONHASHSEED=0", "PYTHONDONTWRITEBYTECODE=1"];
         Self {
             layers,
             inputs,
             command: command.iter().map(|word| word.to_string()).collect(),
-            env: env.into_iter().chain(python).map(str::to_owned).collect(),
+            env: step_variables()
+                .into_iter()
+                .chain([format!("PATH={SYSTEM_PATH}"), "HOME=/tmp".into(), "TZ=UTC".into()])
+                .collect(),
             build_step: true,
             ..Self::default()
         }
     }
 
     /// Runs a job that writes what it has made to stdout, as a tar stream.
-    pub fn collect(&self, runtime: &dyn Runtime, store: &Store, keep: impl Fn(&str) -> bool + Send) -> Result<Contents> {
+    pub fn collect(
+        &self,
+        runtime: &dyn Runtime,
+        store: &Store,
+        keep: impl Fn(&str) -> bool + Send,
+    ) -> Result<Contents> {
         let (mut reader, mut writer) = std::io::pipe()?;
         let mut log = Vec::new();
         let (status, contents) = std::thread::scope(|scope| {

@@ -130,7 +130,8 @@ impl Runtime for Sandbox {
             ];
             let (running, ended) = mpsc::channel::<()>();
             let watch = scope.spawn(move || {
-                let late = ended.recv_timeout(job.timeout.unwrap_or(Duration::MAX)) == Err(mpsc::RecvTimeoutError::Timeout);
+                let late =
+                    ended.recv_timeout(job.timeout.unwrap_or(Duration::MAX)) == Err(mpsc::RecvTimeoutError::Timeout);
                 late && rustix::process::kill_process(pid, rustix::process::Signal::KILL).is_ok()
             });
             let status = child.wait()?;
@@ -172,7 +173,10 @@ fn enter(command: &mut Command, store: &Store, scratch: &Scratch, trees: &[PathB
         // SAFETY: the child has one thread, and its descriptor table is not among what it unshares.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS) }?;
         for (path, text) in &maps {
-            rustix::io::write(rustix::fs::open(*path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?, text.as_bytes())?;
+            rustix::io::write(
+                rustix::fs::open(*path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?,
+                text.as_bytes(),
+            )?;
         }
         rustix::mount::mount(c"overlay", target.as_c_str(), c"overlay", MountFlags::empty(), options.as_c_str())?;
         rustix::process::umask(Mode::from_raw_mode(0o022));

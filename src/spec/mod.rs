@@ -154,7 +154,9 @@ impl Spec {
             let failure = self.fault(debian, "the base is given twice", "").at(self.place(image), "");
             bail!(failure.hint("keep one of `debian` and `image`"));
         }
-        if let Some(debian) = self.base.debian.as_ref().filter(|it| !["12", "bookworm"].contains(&&*it.get_ref().to_lowercase())) {
+        if let Some(debian) =
+            self.base.debian.as_ref().filter(|it| !["12", "bookworm"].contains(&&*it.get_ref().to_lowercase()))
+        {
             let failure = self.fault(debian, "imgforge bootstraps Debian 12 alone", "");
             bail!(failure.hint("use debian = \"12\", or name another release with image = \"debian:13\""));
         }
@@ -192,7 +194,10 @@ impl Spec {
     pub fn existing<T>(&self, value: &Spanned<T>, path: &Path) -> Result<PathBuf> {
         let full = self.folder().join(path);
         if !full.exists() {
-            bail!(self.fault(value, format!("{} does not exist", full.display()), "").hint("paths are relative to the spec"));
+            bail!(
+                self.fault(value, format!("{} does not exist", full.display()), "")
+                    .hint("paths are relative to the spec")
+            );
         }
         Ok(full)
     }
@@ -214,11 +219,15 @@ impl Spec {
             let failure = self.fault(name, format!("unknown rule `{}`", name.get_ref()), &guess.unwrap_or_default());
             bail!(failure.hint(format!("the rules are {}", list(rules()))));
         }
-        let pin = |pin: &Spanned<Pin>| Some(Given { value: pin.get_ref().requirement()?.clone(), place: self.place(pin) });
+        let pin =
+            |pin: &Spanned<Pin>| Some(Given { value: pin.get_ref().requirement()?.clone(), place: self.place(pin) });
         Ok(Wants {
             tensorflow: self.given(&stack.tensorflow),
             wheel: None,
-            python: stack.python.as_ref().map(|python| Given { value: python.get_ref().0.clone(), place: self.place(python) }),
+            python: stack
+                .python
+                .as_ref()
+                .map(|python| Given { value: python.get_ref().0.clone(), place: self.place(python) }),
             cuda: stack.cuda.as_ref().map(|cuda| self.given(cuda)),
             cudnn: stack.cudnn.as_ref().map(|cudnn| self.given(cudnn)),
             cuda_from: stack.cuda_from.as_ref().map(|from| self.given(from)),

@@ -47,7 +47,8 @@ pub(super) fn parse(source: &Arc<Source>) -> Result<Spec> {
             check_version(value.get_ref().as_str().unwrap_or_default(), place(Some(value.span())))?;
         }
     }
-    Ok(Spec::deserialize(toml::de::Deserializer::from(table)).map_err(|error| explain(error.message(), place(error.span())))?)
+    Ok(Spec::deserialize(toml::de::Deserializer::from(table))
+        .map_err(|error| explain(error.message(), place(error.span())))?)
 }
 
 /// A bare `2.20` would otherwise be read as 2.2.
@@ -70,7 +71,9 @@ fn check_version(wanted: &str, place: Place) -> Result<()> {
                 .at(place, format!("this is imgforge {ours}"))
                 .hint("install an imgforge in that range")
         ),
-        Err(error) => bail!(Failure::usage(format!("not a range of versions: {error}")).at(place, "").hint("write \">=0.1\"")),
+        Err(error) => {
+            bail!(Failure::usage(format!("not a range of versions: {error}")).at(place, "").hint("write \">=0.1\""))
+        }
     }
 }
 
@@ -91,9 +94,9 @@ fn explain(message: &str, place: Place) -> Failure {
         }
         _ => match message.split_once('\n') {
             Some((cause, hint)) => Failure::usage(cause).at(place, "").hint(hint),
-            None if message.ends_with("expected a sequence") => {
-                Failure::usage(message.replace("a sequence", "a list")).at(place, "").hint("write a list, as in [\"a\", \"b\"]")
-            }
+            None if message.ends_with("expected a sequence") => Failure::usage(message.replace("a sequence", "a list"))
+                .at(place, "")
+                .hint("write a list, as in [\"a\", \"b\"]"),
             None => Failure::usage(message.replace("field", "key")).at(place, ""),
         },
     }

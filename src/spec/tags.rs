@@ -13,7 +13,12 @@ use crate::version::{list, minor_of};
 
 impl Spec {
     /// The spec's tags, or `replacements` if there are any.
-    pub fn tags(&self, stack: &Stack, replacements: &[String], variables: &[(String, String)]) -> Result<Vec<Reference>> {
+    pub fn tags(
+        &self,
+        stack: &Stack,
+        replacements: &[String],
+        variables: &[(String, String)],
+    ) -> Result<Vec<Reference>> {
         let cuda = stack.cuda.as_ref();
         let mut values = BTreeMap::from([
             ("tensorflow", minor_of(&stack.tensorflow).to_string()),
@@ -28,14 +33,18 @@ impl Spec {
             handlebars.set_strict_mode(true);
             handlebars.register_escape_fn(handlebars::no_escape);
             let text = handlebars.render_template(template, &values).map_err(|error| match error.reason() {
-                RenderErrorReason::MissingVariable(Some(name)) => Failure::usage(format!("the tag's `{name}` has no value"))
-                    .hint(format!("pass --var {name}=VALUE, or use one of {}", list(values.keys()))),
+                RenderErrorReason::MissingVariable(Some(name)) => {
+                    Failure::usage(format!("the tag's `{name}` has no value"))
+                        .hint(format!("pass --var {name}=VALUE, or use one of {}", list(values.keys())))
+                }
                 _ => Failure::usage(format!("the braces in the tag `{template}` are not closed")),
             })?;
             Reference::tagged(&text).map_err(|error| Failure::usage(format!("{error:#}")))
         };
         let tags: Result<Vec<_>, Failure> = match replacements {
-            [] => self.image.tags.iter().map(|tag| fill(tag.get_ref()).map_err(|it| it.at(self.place(tag), ""))).collect(),
+            [] => {
+                self.image.tags.iter().map(|tag| fill(tag.get_ref()).map_err(|it| it.at(self.place(tag), ""))).collect()
+            }
             given => given.iter().map(|tag| fill(tag)).collect(),
         };
         Ok(tags?)

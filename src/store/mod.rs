@@ -83,7 +83,11 @@ impl Store {
     }
 
     /// The record for `key`, made by `make` when there is none.
-    pub fn remember<T: Serialize + DeserializeOwned>(&self, key: &Digest, make: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub fn remember<T: Serialize + DeserializeOwned>(
+        &self,
+        key: &Digest,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         if let Some(value) = self.record(key) {
             return Ok(value);
         }

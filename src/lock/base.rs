@@ -1,0 +1,62 @@
+//! Pins the base, and refuses one that the wheel cannot run on.
+
+use anyhow::{Context, Result, bail};
+
+use crate::compat::Stack;
+use crate::elf;
+use crate::error::Failure;
+use crate::sources::{Base, Forge, Foundation, debian, pin_of};
+use crate::spec::Spec;
+use crate::version::Dotted;
+
+/// The oldest glibc that conda-forge's Pythons run on.
+const PYTHON_GLIBC: (u32, u32) = (2, 17);
+
+pub fn pin(forge: &Forge, spec: &Spec) -> Result<Base> {
+    let Some(line) = &spec.base.image else {
+        let packages = debian::base_packages(forge)?;
+        let libc = packages.iter().find(|package| package.name == "libc6").context("Debian's base has no libc6")?;
+        return Ok(Base {
+            debian: Some("12".into()),
+            image: None,
+            digest: None,
+            glibc: Dotted::leading(&libc.version)?,
+            layers: 1,
+            packages,
+        });
+    };
+    let location = &line.get_ref().0;
+    let image = forge.image(&location.under(&forge.folder))?;
+    let mut base = Base {
+        debian: None,
+        image: Some(location.to_string()),
+        digest: Some(pin_of(location, &image)),
+        glibc: Dotted::new(0, 0),
+        layers: image.layers.len(),
+        packages: Vec::new(),
+    };
+    let rootfs = Foundation { forge, base: &base, python: &[] }.base_files()?;
+    let folders = ["/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64", "/usr/lib", "/lib"];
+    let libc = folders.iter().find_map(|folder| rootfs.file(&format!("{folder}/libc.so.6")));
+    let Some(glibc) = libc.and_then(|libc| elf::glibc_version(libc.host()).ok()?) else {
+        let is_musl = rootfs.list("/lib").iter().any(|name| name.starts_with("ld-musl"));
+        let what = if is_musl { "is built on musl" } else { "has no glibc" };
+        let failure = Failure::unsatisfiable(format!("the base {location} {what}, and TensorFlow's wheels need glibc"));
+        bail!(
+            failure.at(spec.place(line), "").hint("use debian = \"12\", or an image of Debian, Ubuntu or Rocky Linux")
+        );
+    };
+    base.glibc = glibc;
+    Ok(base)
+}
+
+pub fn check(spec: &Spec, base: &Base, stack: &Stack) -> Result<()> {
+    let floor = stack.glibc.clone().max(Dotted::new(PYTHON_GLIBC.0, PYTHON_GLIBC.1));
+    if base.glibc < floor {
+        let message =
+            format!("the base has glibc {}, and TensorFlow {} needs glibc {floor}", base.glibc, stack.tensorflow);
+        let place = spec.base.image.as_ref().map_or(spec.place(&spec.stack.tensorflow), |line| spec.place(line));
+        bail!(Failure::unsatisfiable(message).at(place, "").hint("use a newer base, or an older TensorFlow"));
+    }
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! Chooses the stack to lock: from the matrix, from a wheel by path, or from a published wheel that the matrix lacks.
+
+use anyhow::{Context, Result, bail};
+use pep440_rs::Version;
+
+use crate::compat::{CudaWanted, Given, Matrix, Releases, Solution, Stack, Wants, solve};
+use crate::error::Failure;
+use crate::events;
+use crate::sources::pip::{self, WheelName};
+use crate::sources::{Forge, published};
+use crate::spec::Spec;
+
+/// What the spec asks of the solver, with the facts of its own wheel if it names one.
+pub fn wants(spec: &Spec, matrix: &Matrix) -> Result<Wants> {
+    let mut wants = spec.wants(matrix)?;
+    let line = &spec.stack.tensorflow;
+    if let Releases::Wheel(path) = line.get_ref() {
+        let full = spec.existing(line, path)?;
+        let name = WheelName::parse(&path.file_name().unwrap_or_default().to_string_lossy());
+        let Some((glibc, name)) =
+            name.and_then(|name| Some((name.glibc()?, name))).filter(|(_, name)| !name.pythons().is_empty())
+        else {
+            bail!(
+                spec.fault(line, "this is not the name of a wheel for CPython on x86-64 Linux", "")
+                    .hint("keep the name that it was built with")
+            );
+        };
+        let series = pip::facts_of(&full)
+            .and_then(|facts| facts.series(matrix, name.pythons(), (glibc.major() > 0).then_some(glibc)));
+        wants.wheel = Some(series.map_err(|error| spec.fault(line, format!("{error:#}"), ""))?);
+    }
+    Ok(wants)
+}
+
+/// Keeps the release and the Python of `locked` while they fit the spec.
+pub(super) fn choose(forge: &Forge, spec: &Spec, matrix: &Matrix, locked: Option<&Stack>) -> Result<Solution> {
+    let mut wants = wants(spec, matrix)?;
+    let asked = &wants.tensorflow.value;
+    if wants.wheel.is_none() && !matrix.releases().any(|(_, release)| asked.contains(&release.version)) {
+        let wanted = |version: &Version| {
+            asked.contains(version)
+                && (!version.any_prerelease() || matches!(asked, Releases::Version(it) if it == version))
+        };
+        if let Some(release) = published::releases(forge, matrix, wanted)?.pop() {
+            let cpu = wants.cuda.as_ref().is_some_and(|cuda| cuda.value == CudaWanted::None);
+            let mut series =
+                release.read(forge, matrix).with_context(|| format!("cannot use TensorFlow {}", release.version))?.0;
+            series.releases[0].gpu.take_if(|_| cpu);
+            events::warn(format!(
+                "the matrix lacks TensorFlow {}: its wheel was read, and what that does not state is taken from the nearest release",
+                release.version
+            ));
+            wants.wheel = Some(series);
+        } else {
+            let failure = Failure::unsatisfiable(format!("neither the matrix nor the index has TensorFlow {asked}"));
+            bail!(failure.at(wants.tensorflow.place, "").hint("`imgforge compat` lists the releases"));
+        }
+    }
+    if let Some(locked) = locked.filter(|locked| wants.tensorflow.value.contains(&locked.tensorflow)) {
+        let place = wants.tensorflow.place.clone();
+        let release = Wants {
+            tensorflow: Given { value: Releases::Version(locked.tensorflow.clone()), place: place.clone() },
+            ..wants.clone()
+        };
+        let python = Wants {
+            python: wants.python.clone().or(Some(Given { value: locked.python.clone(), place })),
+            ..release.clone()
+        };
+        if let Some(solution) = [python, release].iter().find_map(|kept| solve(matrix, kept).ok()) {
+            return Ok(solution);
+        }
+    }
+    solve(matrix, &wants)
+}

@@ -1,0 +1,96 @@
+//! The files of conda packages, moved from the prefix that they were built in to ours.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use memchr::memmem;
+use rattler_conda_types::package::{FileMode, PackageFile, PathsJson};
+use rattler_package_streaming::{read, seek};
+
+use crate::layer::{Contents, Data, Node};
+use crate::parallel;
+use crate::sources::{Forge, Kind, Package};
+use crate::store::Store;
+
+/// Paths are relative to the prefix. With no `prefix`, the files stay as they were built.
+pub fn contents(
+    forge: &Forge,
+    packages: &[Package],
+    prefix: Option<&str>,
+    keep: impl Fn(&str) -> bool + Sync,
+) -> Result<Contents> {
+    forge.fetch_all(Kind::Conda, packages)?;
+    let unpacked = parallel::map(packages, forge.machine.jobs, |package| {
+        let path = forge.store.blob_path(&package.sha256);
+        unpack(&forge.store, package, &path, prefix, &keep).with_context(|| format!("cannot unpack {}", package.file))
+    })?;
+    let mut all = Contents::default();
+    unpacked
+        .into_iter()
+        .try_for_each(|files| all.merge(files, |path| (path.split('/').next() != Some("info")).then(|| path.into())))?;
+    Ok(all)
+}
+
+fn unpack(
+    store: &Store,
+    package: &Package,
+    path: &Path,
+    prefix: Option<&str>,
+    keep: impl Fn(&str) -> bool,
+) -> Result<Contents> {
+    const PATHS: &str = "info/paths.json";
+    let keep = |path: &str| path == PATHS || !path.starts_with("info/") && keep(path);
+    let open = || fs_err::File::open(path);
+    let mut files;
+    if package.file.ends_with(".conda") {
+        files = Contents::from_tar(store, seek::stream_conda_content(open()?)?.into_inner(), keep)?;
+        let info = Contents::from_tar(store, seek::stream_conda_info(open()?)?.into_inner(), |path| path == PATHS)?;
+        files.merge(info, |path| Some(path.into()))?;
+    } else {
+        files = Contents::from_tar(store, read::stream_tar_bz2(open()?).into_inner(), keep)?;
+    }
+    let (Some(prefix), Some(paths)) = (prefix, files.get(PATHS).and_then(Node::data)) else { return Ok(files) };
+    let listed = PathsJson::from_reader(paths.open()?)?;
+    for entry in listed.paths {
+        let name = entry.relative_path.to_string_lossy();
+        let (Some(built), Some(Node::File { executable, data })) = (entry.prefix_placeholder, files.get(&name)) else {
+            continue;
+        };
+        let bytes = relocate(&data.bytes()?, &built.placeholder, prefix, built.file_mode == FileMode::Binary)?;
+        files.insert(&name, Node::File { executable: *executable, data: Data::Bytes(bytes.into()) })?;
+    }
+    Ok(files)
+}
+
+/// In a binary file each C string keeps its length, with zeros at its end.
+fn relocate(bytes: &[u8], built: &str, prefix: &str, binary: bool) -> Result<Vec<u8>> {
+    ensure!(!built.is_empty() && (!binary || prefix.len() <= built.len()), "its prefix is too short to replace");
+    let (mut out, mut at) = (Vec::with_capacity(bytes.len()), 0);
+    let copy = |out: &mut Vec<u8>, from: usize, to: usize| {
+        let end = memchr::memchr(0, &bytes[from..to]).filter(|_| binary).map_or(to, |zero| from + zero);
+        out.extend(&bytes[from..end]);
+        if end < to {
+            out.resize(end, 0);
+            out.extend(&bytes[end..to]);
+        }
+    };
+    for found in memmem::find_iter(bytes, built) {
+        copy(&mut out, at, found);
+        out.extend(prefix.bytes());
+        at = found + built.len();
+    }
+    copy(&mut out, at, bytes.len());
+    Ok(out)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::relocate;
+
+    #[test]
+    fn strings_in_a_binary_keep_their_place() {
+        let moved = relocate(b"a\0/built/lib:/built/x\0next\0/built\0", "/built", "/p", true).unwrap();
+        assert_eq!(moved, b"a\0/p/lib:/p/x\0\0\0\0\0\0\0\0\0next\0/p\0\0\0\0\0");
+        assert_eq!(relocate(b"#!/built/bin/python\n", "/built", "/p", false).unwrap(), b"#!/p/bin/python\n");
+    }
+}

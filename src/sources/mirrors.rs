@@ -1,0 +1,147 @@
+//! The mirrors to use: the spec's, or else those that this machine's own package tools are set to.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rattler_conda_types::{Channel, ChannelConfig};
+use url::Url;
+
+use crate::net::under;
+use crate::spec::{Spec, WebUrl};
+
+pub struct Mirrors {
+    /// Nothing stands for uv's default.
+    pub index: Option<Url>,
+    pub extra_indexes: Vec<Url>,
+    pub conda: Url,
+    /// Debian's main archive and its security archive.
+    pub debian: Option<[Url; 2]>,
+}
+
+impl Mirrors {
+    pub fn find(spec: Option<&Spec>) -> Result<Self> {
+        let own = |pick: fn(&Spec) -> &Option<WebUrl>| spec.and_then(|spec| pick(spec).clone()).map(|url| url.0);
+        let mut extra_indexes: Vec<Url> =
+            spec.iter().flat_map(|it| &it.pip.extra_index_urls).map(|it| it.0.clone()).collect();
+        extra_indexes.extend(index_setting("extra-index-url", &["UV_INDEX", "UV_EXTRA_INDEX_URL"])?);
+        let index = index_setting("index-url", &["UV_DEFAULT_INDEX", "UV_INDEX_URL"])?.pop();
+        let debian =
+            own(|spec| &spec.base.mirror).or(urls("IMGFORGE_DEBIAN_MIRROR", variable("IMGFORGE_DEBIAN_MIRROR"))?.pop());
+        Ok(Self {
+            index: own(|spec| &spec.pip.index_url).or(index),
+            extra_indexes,
+            conda: own(|spec| &spec.conda.channel).map_or_else(conda_forge, Ok)?,
+            debian: debian.map(|main| [main.clone(), security_beside(&main)]).or_else(apt_sources),
+        })
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+fn urls(setting: &str, text: Option<String>) -> Result<Vec<Url>> {
+    // uv lets an index have a name in front, as in `company=https://…`.
+    let parse =
+        |word: &str| word.split_once('=').filter(|(name, _)| !name.contains(':')).map_or(word, |it| it.1).parse();
+    let parsed: Result<_, _> = text.unwrap_or_default().split_whitespace().map(parse).collect();
+    parsed.with_context(|| format!("this machine's `{setting}` setting is not a URL"))
+}
+
+/// A setting from pip's variable, uv's variables, pip's files or uv's files, in that order.
+fn index_setting(key: &str, uv_variables: &[&str]) -> Result<Vec<Url>> {
+    let home = dirs::home_dir().unwrap_or_default();
+    let config = variable("XDG_CONFIG_HOME").map_or(home.join(".config"), PathBuf::from);
+    let pip_variable = format!("PIP_{}", key.to_uppercase().replace('-', "_"));
+    let from_variables = [pip_variable.as_str()].iter().chain(uv_variables).find_map(|name| variable(name));
+    let from_pip = || {
+        let usual = [
+            config.join("pip/pip.conf"),
+            home.join(".pip/pip.conf"),
+            "/etc/pip.conf".into(),
+            "/etc/xdg/pip/pip.conf".into(),
+        ];
+        variable("PIP_CONFIG_FILE").map(PathBuf::from).into_iter().chain(usual).find_map(|path| {
+            let mut ini = configparser::ini::Ini::new();
+            ini.set_multiline(true);
+            ini.set_inline_comment_symbols(Some(&[]));
+            ini.load(path).ok()?;
+            ["install", "global"]
+                .iter()
+                .find_map(|section| ini.get(section, key).or(ini.get(section, &key.replace('-', "_"))))
+        })
+    };
+    let from_uv =
+        || [config.join("uv/uv.toml"), "/etc/uv/uv.toml".into()].iter().find_map(|path| uv_setting(path, key));
+    urls(key, from_variables.or_else(from_pip).or_else(from_uv))
+}
+
+fn uv_setting(path: &Path, key: &str) -> Option<String> {
+    let table: toml::Table = std::fs::read_to_string(path).ok()?.parse().ok()?;
+    let flag = |index: &toml::Value, name| index.get(name).and_then(toml::Value::as_bool) == Some(true);
+    let indexes = table.get("index").and_then(toml::Value::as_array).into_iter().flatten();
+    let indexes = indexes.filter(|index| !flag(index, "explicit") && flag(index, "default") == (key == "index-url"));
+    let plain = table.get(key).or_else(|| table.get("pip")?.get(key)).into_iter();
+    let plain = plain.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+    let found: Vec<&str> =
+        plain.chain(indexes.filter_map(|index| index.get("url"))).filter_map(toml::Value::as_str).collect();
+    (!found.is_empty()).then(|| found.join(" "))
+}
+
+fn conda_forge() -> Result<Url> {
+    let home = dirs::home_dir().unwrap_or_default();
+    let usual = [
+        home.join(".condarc"),
+        home.join(".mambarc"),
+        home.join(".config/conda/.condarc"),
+        "/etc/conda/.condarc".into(),
+    ];
+    let from_file = |path: PathBuf| {
+        let settings: serde_yaml::Value = serde_yaml::from_str(&std::fs::read_to_string(path).ok()?).ok()?;
+        Some(settings["custom_channels"]["conda-forge"].as_str().or(settings["channel_alias"].as_str())?.to_owned())
+    };
+    let from_files = || variable("CONDARC").map(PathBuf::from).into_iter().chain(usual).find_map(from_file);
+    match urls("channel_alias", variable("CONDA_CHANNEL_ALIAS").or_else(from_files))?.pop() {
+        Some(alias) => under(&alias, "conda-forge/"),
+        None => {
+            Ok(Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir("/".into())).base_url.into())
+        }
+    }
+}
+
+fn security_beside(main: &Url) -> Url {
+    let mut security = main.clone();
+    security.set_path(&format!("{}-security", main.path().trim_end_matches('/')));
+    security
+}
+
+/// The archives in apt's sources, where this machine runs Debian.
+fn apt_sources() -> Option<[Url; 2]> {
+    let release =
+        std::fs::read_to_string("/etc/os-release").ok().filter(|text| text.lines().any(|line| line == "ID=debian"))?;
+    let codename = release.lines().find_map(|line| line.strip_prefix("VERSION_CODENAME="))?;
+    let mut files: Vec<PathBuf> =
+        std::fs::read_dir("/etc/apt/sources.list.d").into_iter().flatten().flatten().map(|it| it.path()).collect();
+    files.sort();
+    // Each entry's words: a line of a `.list` file, or a paragraph of a `.sources` file.
+    let mut entries: Vec<Vec<String>> = Vec::new();
+    for path in [PathBuf::from("/etc/apt/sources.list")].iter().chain(&files) {
+        let text = std::fs::read_to_string(path).unwrap_or_default();
+        let text = text.lines().filter(|line| !line.trim_start().starts_with('#')).collect::<Vec<_>>().join("\n");
+        let parts = text.split(if path.extension()? == "sources" { "\n\n" } else { "\n" });
+        entries.extend(parts.map(|entry| entry.split_whitespace().map(str::to_owned).collect()));
+    }
+    // Other people's repositories use Debian's suite names too, but not the archive's own folder.
+    let archive = |suite: &str, folder: &str| {
+        let entries = entries
+            .iter()
+            .filter(|words| words.iter().any(|word| word == suite) && words.iter().any(|word| word == "main"));
+        let urls =
+            entries.flatten().filter_map(|word| Url::parse(word).ok()).filter(|url| url.scheme().starts_with("http"));
+        urls.max_by_key(|url| url.path().trim_matches('/') == folder)
+    };
+    let main = archive(&format!("{codename}-updates"), "debian").or_else(|| archive(codename, "debian"))?;
+    let security =
+        archive(&format!("{codename}-security"), "debian-security").unwrap_or_else(|| security_beside(&main));
+    Some([main, security])
+}

@@ -1,0 +1,108 @@
+//! The simple repository API, in its JSON and HTML forms.
+
+use anyhow::{Context, Result};
+use percent_encoding::percent_decode_str;
+use reqwest::header::{ACCEPT, CONTENT_TYPE};
+use serde_json::Value;
+use url::Url;
+
+use super::{normalise, uv};
+use crate::digest::Digest;
+use crate::net::{Expected, under, without_credentials};
+use crate::sources::{Forge, Package};
+
+/// The page of grpcio, one of the largest, has 6 MB.
+const MAX_PAGE: u64 = 64 << 20;
+
+#[derive(Clone)]
+pub struct IndexFile {
+    pub name: String,
+    pub url: Url,
+    pub sha256: Option<Digest>,
+    pub size: Option<u64>,
+    pub requires_python: Option<String>,
+    pub yanked: bool,
+}
+
+impl IndexFile {
+    /// Downloads the file if the index does not give its hash and its size.
+    pub fn package(&self, forge: &Forge, name: &str, version: &str) -> Result<Package> {
+        let stored = |sha256: Digest| Some((sha256, std::fs::metadata(forge.store.blob_path(&sha256)).ok()?.len()));
+        let download = || forge.download(&self.url, Expected { digest: self.sha256.as_ref(), size: self.size });
+        let (sha256, size) = self.sha256.zip(self.size).or_else(|| stored(self.sha256?)).map_or_else(download, Ok)?;
+        let url = Some(without_credentials(&self.url));
+        Ok(Package {
+            name: normalise(name),
+            version: version.into(),
+            file: self.name.clone(),
+            sha256,
+            size,
+            url,
+            path: None,
+            build: Vec::new(),
+        })
+    }
+}
+
+/// The extra indexes, then the main one, as uv orders them.
+pub(super) fn indexes(forge: &Forge) -> Result<Vec<Url>> {
+    let main = forge.mirrors.index.clone().map_or_else(|| uv::default_index(forge), Ok)?;
+    Ok(forge.mirrors.extra_indexes.iter().cloned().chain([main]).collect())
+}
+
+/// A package's files on the first index that has any, so that a public package cannot stand in for a private one.
+pub fn files(forge: &Forge, package: &str) -> Result<Vec<IndexFile>> {
+    for index in indexes(forge)? {
+        let files = page(forge, under(&index, &format!("{}/", normalise(package)))?)?;
+        if !files.is_empty() {
+            return Ok(files);
+        }
+    }
+    Ok(Vec::new())
+}
+
+fn page(forge: &Forge, url: Url) -> Result<Vec<IndexFile>> {
+    if let (true, Ok(folder)) = (url.scheme() == "file", url.to_file_path()) {
+        return from_html(&url, &std::fs::read_to_string(folder.join("index.html")).unwrap_or_default());
+    }
+    let accept = "application/vnd.pypi.simple.v1+json, text/html;q=0.1";
+    let Some(response) = forge.net.get(&url, |request| request.header(ACCEPT, accept))? else { return Ok(Vec::new()) };
+    let is_json =
+        response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.to_str().is_ok_and(|kind| kind.contains("json")));
+    let base = response.url().clone();
+    let text = String::from_utf8(forge.net.read(response, MAX_PAGE)?)?;
+    let files = if is_json { from_json(&base, &text) } else { from_html(&base, &text) };
+    files.with_context(|| format!("{} is not a page of a package index", without_credentials(&url)))
+}
+
+pub(super) fn file_at(mut url: Url) -> IndexFile {
+    let sha256 = url.fragment().and_then(|fragment| fragment.strip_prefix("sha256=")?.parse().ok());
+    url.set_fragment(None);
+    let name = percent_decode_str(url.path().rsplit('/').next().unwrap_or_default()).decode_utf8_lossy().into_owned();
+    IndexFile { name, url, sha256, size: None, requires_python: None, yanked: false }
+}
+
+fn from_json(base: &Url, text: &str) -> Result<Vec<IndexFile>> {
+    let file = |file: &Value| {
+        Ok(IndexFile {
+            sha256: file["hashes"]["sha256"].as_str().map(str::parse).transpose()?,
+            size: file["size"].as_u64(),
+            requires_python: file["requires-python"].as_str().map(str::to_owned),
+            yanked: file["yanked"] == true || file["yanked"].is_string(),
+            ..file_at(base.join(file["url"].as_str().context("a file has no URL")?)?)
+        })
+    };
+    serde_json::from_str::<Value>(text)?["files"].as_array().context("it lists no files")?.iter().map(file).collect()
+}
+
+fn from_html(base: &Url, text: &str) -> Result<Vec<IndexFile>> {
+    let page = tl::parse(text, tl::ParserOptions::default())?;
+    let links = page.nodes().iter().filter_map(tl::Node::as_tag).filter(|tag| tag.name() == "a");
+    let file = |link: &tl::HTMLTag| {
+        let value =
+            |name| Some(html_escape::decode_html_entities(&link.attributes().get(name)??.as_utf8_str()).into_owned());
+        let (requires_python, yanked) = (value("data-requires-python"), link.attributes().contains("data-yanked"));
+        Some(IndexFile { requires_python, yanked, ..file_at(base.join(&value("href")?).ok()?) })
+    };
+    Ok(links.filter_map(file).collect())
+}

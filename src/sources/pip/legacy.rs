@@ -1,0 +1,117 @@
+//! Resolves for Python 2.7 and 3.5, with the last pip that runs on them, in the runtime.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::index::{files, indexes};
+use super::tags::sdist_name;
+use super::{Answer, Question, WheelName, sdist, stub};
+use crate::error::Failure;
+use crate::layer::{Contents, Node};
+use crate::net::{certificate_bundle, netrc};
+use crate::runtime::{INPUTS, Job};
+use crate::sources::{Foundation, Kind, PREFIX, Package};
+
+const TOOLS: [(&str, &str); 3] = [("pip", "20.3.4"), ("setuptools", "44.1.1"), ("wheel", "0.37.1")];
+
+pub fn resolve(foundation: Foundation, question: &Question) -> Result<Answer> {
+    let forge = foundation.forge;
+    let unknown = || Failure::usage("`exclude-newer` needs Python 3.6 or later").hint("pin the versions instead");
+    ensure!(question.exclude_newer.is_none(), unknown());
+    // pip has no preferences, so the locked versions are tried as constraints first.
+    let kept = question.preferences.iter().map(|(name, version)| format!("{name}=={version}"));
+    let kept: Vec<String> = kept.chain(question.constraints.iter().cloned()).collect();
+    let downloaded = match download(foundation, question, &kept) {
+        Err(_) if !question.preferences.is_empty() => download(foundation, question, &question.constraints),
+        first => first,
+    }?;
+    let mut answer = Answer::default();
+    for (file, data) in downloaded.files() {
+        let wheel = WheelName::parse(file).map(|wheel| (wheel.name, wheel.version));
+        let (name, version) = wheel
+            .or_else(|| sdist_name(file))
+            .with_context(|| format!("pip chose `{file}`, which is no wheel or sdist"))?;
+        if stub::real_version(&version).is_some() {
+            answer.aliases.push(name);
+        } else if let Some(package) = question.local.iter().find(|package| package.name == name) {
+            answer.packages.push(package.clone());
+        } else {
+            let mut listed = listed(foundation, &name, file)?;
+            let (sha256, size) = forge.store.put_blob(data.open()?, listed.sha256.as_ref())?;
+            (listed.sha256, listed.size) = (Some(sha256), Some(size));
+            let package = listed.package(forge, &name, &version)?;
+            answer.packages.push(if file.ends_with(".whl") {
+                package
+            } else {
+                sdist::prepare(foundation, question, package)?
+            });
+        }
+    }
+    Ok(answer)
+}
+
+fn listed(foundation: Foundation, name: &str, file: &str) -> Result<super::IndexFile> {
+    let found = files(foundation.forge, name)?.into_iter().find(|listed| listed.name == file);
+    found.with_context(|| format!("the first index that has {name} does not list {file}"))
+}
+
+fn tools(foundation: Foundation) -> Result<Vec<Package>> {
+    let tool = |(name, version)| {
+        listed(foundation, name, &format!("{name}-{version}-py2.py3-none-any.whl"))?.package(
+            foundation.forge,
+            name,
+            version,
+        )
+    };
+    TOOLS.into_iter().map(tool).collect()
+}
+
+fn download(foundation: Foundation, question: &Question, constraints: &[String]) -> Result<Contents> {
+    let forge = foundation.forge;
+    let mut inputs = sdist::installed(foundation, &tools(foundation)?)?;
+    let mut add = |path: &str, node| inputs.insert(&format!("{INPUTS}/{path}"), node);
+    let mut requirements = question.requirements.clone();
+    for package in &question.local {
+        add(&package.file, Node::from_host(&forge.fetch(Kind::Pip, package)?)?.context("a wheel is not a file")?)?;
+        requirements.push(format!("./{}", package.file));
+    }
+    add("links", Node::Folder { open: false })?;
+    for (name, version) in &question.aliases {
+        let (file, bytes) = stub::wheel(name, version, None)?;
+        add(&format!("links/{file}"), Node::text(bytes))?;
+    }
+    add("requirements.in", Node::text(requirements.join("\n")))?;
+    add("constraints.in", Node::text(constraints.join("\n")))?;
+    add(
+        "ca.pem",
+        Node::text(fs_err::read(certificate_bundle().context("this machine has no CA bundle; set SSL_CERT_FILE")?)?),
+    )?;
+
+    let script = format!(
+        "cd {INPUTS} && {PREFIX}/bin/python -m pip download --quiet --prefer-binary --use-feature=2020-resolver --no-input \
+         --no-cache-dir --disable-pip-version-check --no-python-version-warning --find-links links \
+         -r requirements.in -c constraints.in --dest /tmp/chosen >&2 && tar -C /tmp/chosen -c ."
+    );
+    let layers = foundation.layers()?;
+    let mut job = Job { network: true, ..Job::step(&layers, inputs, &["/bin/sh", "-c", &script]) };
+    let mut indexes = indexes(forge)?;
+    for url in &mut indexes {
+        if let Some((login, password)) = netrc(url) {
+            let _ = url.set_username(&login).and(url.set_password(password.as_deref()));
+        }
+    }
+    let plain = indexes.iter().filter(|url| url.scheme() == "http").filter_map(|url| url.host_str());
+    job.env.push(format!("PIP_TRUSTED_HOST={}", plain.collect::<Vec<_>>().join(" ")));
+    job.env.extend(indexes.pop().map(|main| format!("PIP_INDEX_URL={main}")));
+    job.env.push(format!("PIP_EXTRA_INDEX_URL={}", indexes.iter().map(url::Url::as_str).collect::<Vec<_>>().join(" ")));
+    job.env.push(format!("PIP_CERT={INPUTS}/ca.pem"));
+    job.env.extend(crate::net::proxy_variables().map(|(name, value)| format!("{name}={value}")));
+    match job.collect(forge.runtime()?, &forge.store, |_| true).map_err(|error| (format!("{error:#}"), error)) {
+        Err((said, _))
+            if ["ResolutionImpossible", "No matching distribution"].iter().any(|it| said.contains(it))
+                && !said.contains("Retrying") =>
+        {
+            bail!(Failure::unsatisfiable(said.split_once('\n').map_or(said.as_str(), |(_, rest)| rest)))
+        }
+        other => other.map_err(|(_, error)| error.context("pip failed")),
+    }
+}

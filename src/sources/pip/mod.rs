@@ -1,0 +1,85 @@
+//! Python packages: the index, the resolvers, sdists, and where a wheel's files go.
+
+mod index;
+mod inspect;
+mod legacy;
+mod sdist;
+mod stub;
+mod tags;
+mod uv;
+mod wheel;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+pub use index::{IndexFile, files};
+pub use inspect::{facts_at, facts_of, listing};
+pub use sdist::wheel_of;
+pub use stub::dist_info;
+pub use tags::{WheelName, normalise};
+pub use wheel::{install, site_packages};
+
+use super::{Forge, Foundation, Package};
+use crate::digest::Digest;
+use crate::error::Failure;
+use crate::version::Dotted;
+
+#[derive(Clone, Default)]
+pub struct Question {
+    pub requirements: Vec<String>,
+    /// Bounds on packages, if they are installed.
+    pub constraints: Vec<String>,
+    /// Wheels on this machine, which are required too.
+    pub local: Vec<Package>,
+    /// Names and versions to keep where they fit.
+    pub preferences: Vec<(String, String)>,
+    /// An sdist that is chosen again keeps the build requirements that it has here.
+    pub locked: Vec<Package>,
+    /// Distributions that an empty stand-in meets, with their version.
+    pub aliases: Vec<(String, String)>,
+    pub exclude_newer: Option<jiff::Timestamp>,
+    pub no_dependencies: bool,
+}
+
+#[derive(Default)]
+pub struct Answer {
+    /// Sorted by name.
+    pub packages: Vec<Package>,
+    /// The aliases that something depends on.
+    pub aliases: Vec<String>,
+}
+
+/// Fails as unsatisfiable when the requirements conflict.
+pub fn resolve(foundation: Foundation, question: &Question) -> Result<Answer> {
+    foundation.forge.net.require("choosing Python packages")?;
+    let mut question = question.clone();
+    question
+        .constraints
+        .extend(question.aliases.iter().map(|(name, version)| format!("{name}=={}", stub::version(version))));
+    // uv knows no Python before 3.6.
+    let is_old = foundation.python_version()? < Dotted::new(3, 6);
+    let mut answer = if is_old { legacy::resolve(foundation, &question) } else { uv::resolve(foundation, &question) }?;
+    answer.packages.sort_by(|a, b| a.name.cmp(&b.name));
+    answer.aliases.sort();
+    Ok(answer)
+}
+
+/// A wheel by its path from the spec's folder.
+pub fn local_wheel(forge: &Forge, path: &Path) -> Result<Package> {
+    let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let misnamed =
+        || Failure::usage(format!("`{file}` is not a wheel's name")).hint("keep the name that it was built with");
+    let name = WheelName::parse(&file).with_context(misnamed)?;
+    let (sha256, size) = Digest::of_file(&forge.folder.join(path))?;
+    Ok(Package {
+        name: name.name,
+        version: name.version,
+        file,
+        sha256,
+        size,
+        url: None,
+        path: Some(path.into()),
+        build: Vec::new(),
+    })
+}

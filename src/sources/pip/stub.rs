@@ -1,0 +1,55 @@
+//! Empty wheels that a resolver takes in place of a package: for another distribution of the chosen TensorFlow,
+//! and for an sdist that is not built yet.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Result;
+
+const MARK: &str = "+imgforge";
+
+/// A version that meets what `real` meets, and that no index has.
+pub fn version(real: &str) -> String {
+    format!("{}{MARK}", real.split('+').next().unwrap_or(real))
+}
+
+/// The version that a stub's stands for.
+pub fn real_version(version: &str) -> Option<&str> {
+    version.strip_suffix(MARK)
+}
+
+/// The files of an empty distribution, by their paths in site-packages.
+pub fn dist_info(name: &str, version: &str, requires_python: Option<&str>) -> Vec<(String, String)> {
+    let folder = format!("{}-{version}.dist-info", name.replace('-', "_"));
+    let python =
+        requires_python.map(|bound| format!("Requires-Python: {}\n", bound.replace('\n', " "))).unwrap_or_default();
+    let mut files = vec![
+        (format!("{folder}/METADATA"), format!("Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{python}")),
+        (
+            format!("{folder}/WHEEL"),
+            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py2-none-any\nTag: py3-none-any\n".into(),
+        ),
+    ];
+    let record: String = files.iter().map(|(path, _)| format!("{path},,\n")).collect();
+    files.push((format!("{folder}/RECORD"), format!("{record}{folder}/RECORD,,\n")));
+    files
+}
+
+/// A stub's file name and bytes.
+pub fn wheel(name: &str, real: &str, requires_python: Option<&str>) -> Result<(String, Vec<u8>)> {
+    let version = version(real);
+    let mut zip = rawzip::ZipArchiveWriter::new(Vec::new());
+    for (path, text) in dist_info(name, &version, requires_python) {
+        let (mut entry, config) = zip.new_file(path.as_str()).start()?;
+        let mut data = config.wrap(&mut entry);
+        data.write_all(text.as_bytes())?;
+        let (_, descriptor) = data.finish()?;
+        entry.finish(descriptor)?;
+    }
+    Ok((format!("{}-{version}-py2.py3-none-any.whl", name.replace('-', "_")), zip.finish()?))
+}
+
+pub fn write(folder: &Path, name: &str, real: &str, requires_python: Option<&str>) -> Result<()> {
+    let (file, bytes) = wheel(name, real, requires_python)?;
+    Ok(fs_err::write(folder.join(file), bytes)?)
+}

@@ -1,0 +1,42 @@
+"""The smoke checks that run inside an image, on Python 2.7 and later and on every TensorFlow release.
+
+A check takes the settings and returns what it saw. It fails by raising.
+"""
+
+import os
+
+MYPY = False
+if MYPY:
+    from typing import Any
+
+LOG_VARIABLE = "IMGFORGE_PROBE_LOG"
+
+
+class Fault(Exception):
+    """A failure whose message is its cause."""
+
+
+class Inapplicable(Exception):
+    """The check has nothing to test on this machine."""
+
+
+def log():
+    # type: () -> str
+    """All that this worker has printed so far, TensorFlow's C++ lines among it."""
+    with open(os.environ[LOG_VARIABLE], "rb") as file:
+        return file.read().decode("utf-8", "replace")
+
+
+def graph_api():
+    # type: () -> Any
+    """Graphs and sessions are the one interface that all releases share."""
+    import tensorflow
+
+    return getattr(getattr(tensorflow, "compat", None), "v1", tensorflow)
+
+
+def release():
+    # type: () -> tuple[int, ...]
+    import tensorflow
+
+    return tuple(int(part) for part in tensorflow.__version__.split(".")[:2])

@@ -1,0 +1,144 @@
+"""Runs the checks in worker processes, so that each has a time limit and a crash fails only the check that caused it."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+
+from . import LOG_VARIABLE
+
+MYPY = False
+if MYPY:
+    import argparse
+    from typing import Any
+
+DEFAULT_TIMEOUT = 300
+# The checks after one of these could only fail in the same way.
+GATES = ("import", "device-created")
+LOG_TAIL = 20000
+
+
+class Supervisor(object):
+    def __init__(self, options, settings):
+        # type: (argparse.Namespace, dict[str, Any]) -> None
+        self.options = options
+        self.settings = settings
+        self.results = []  # type: list[dict[str, Any]]
+
+    def run(self, names, variables):
+        # type: (list[str], dict[str, str]) -> None
+        while names:
+            done = self.run_worker(names, variables)
+            self.results.extend(done)
+            names = names[len(done) :]
+            if done[-1]["status"] == "fail" and done[-1]["id"] in GATES:
+                self.skip(names, "`{0}` failed".format(done[-1]["id"]))
+                return
+
+    def skip(self, names, why):
+        # type: (list[str], str) -> None
+        self.results.extend({"id": name, "status": "not-run", "detail": why} for name in names)
+
+    def run_worker(self, names, variables):
+        # type: (list[str], dict[str, str]) -> list[dict[str, Any]]
+        """The results up to the first failure. After one, the process is not to be trusted."""
+        log = tempfile.NamedTemporaryFile()
+        environment = dict(os.environ, TF_CPP_MIN_LOG_LEVEL="0", PYTHONDONTWRITEBYTECODE="1", **variables)
+        environment[LOG_VARIABLE] = log.name
+        command = [sys.executable, sys.argv[0], "--settings", self.options.settings, "--worker"] + names
+        worker = subprocess.Popen(
+            command, env=environment, stdout=subprocess.PIPE, stderr=log, bufsize=0, close_fds=True, preexec_fn=os.setsid
+        )
+        assert worker.stdout
+        done = []
+        for name in names:
+            limit = self.settings.get("timeout") or DEFAULT_TIMEOUT
+            result = {"id": name, "status": "fail"}  # type: dict[str, Any]
+            if not select.select([worker.stdout], [], [], limit)[0]:
+                result["detail"] = "it ran past its time limit of {0} s; smoke.timeout sets another".format(limit)
+            else:
+                line = worker.stdout.readline()
+                result = json.loads(line.decode()) if line else dict(result, detail=ending(worker.wait()))
+            done.append(result)
+            if result["status"] == "fail":
+                with open(log.name, "rb") as file:
+                    result["log"] = file.read()[-LOG_TAIL:].decode("utf-8", "replace")
+                break
+        try:
+            os.killpg(worker.pid, signal.SIGKILL)
+        except OSError:
+            pass
+        worker.wait()
+        return done
+
+    def stand_in(self, kind):
+        # type: (str) -> dict[str, str]
+        folders = [os.path.join(self.options.stand_in, kind), os.environ.get("LD_LIBRARY_PATH")]
+        return {"LD_LIBRARY_PATH": ":".join(folder for folder in folders if folder)}
+
+    def cpu_stage(self):
+        # type: () -> None
+        cuda = self.settings.get("cuda")
+        plain = {"CUDA_VISIBLE_DEVICES": "-1"}
+        if cuda and cuda["linked"] and self.options.stand_in:
+            plain.update(self.stand_in("no-gpu"))
+        groups = [(["import", "train-step", "saved-model"] + ["imports"] * bool(self.settings.get("imports")), plain)]
+        if cuda:
+            groups.append((["cublas-load", "cudnn-load"], plain))
+        if cuda and not cuda["linked"] and self.options.stand_in:
+            variables = dict(self.stand_in("one-gpu"), TF_CPP_VMODULE="dso_loader=1", CUDA_VISIBLE_DEVICES="0")
+            groups.append((["gpu-rehearsal"], variables))
+        if self.settings.get("commands"):
+            groups.append((["commands"], plain))
+        threads = [threading.Thread(target=self.run, args=group) for group in groups]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+
+    def gpu_stage(self):
+        # type: () -> None
+        cuda = self.settings["cuda"]
+        names = ["device-created", "matmul", "conv"]
+        names += ["solver"] * ("cusolver" in cuda["libraries"]) + ["xla"] * cuda["xla-tools"] + ["nccl"]
+        self.run(["devices"], {})
+        if self.results[-1]["status"] == "fail":
+            devices = self.results.pop()
+            if self.options.stage == "gpu":
+                self.results.append(dict(devices, id=names.pop(0)))
+            self.skip(["cublas"] + names[:-1], devices["detail"])
+            return
+        self.run(["cublas"], {})
+        self.run(names, {"TF_FORCE_GPU_ALLOW_GROWTH": "true"})
+
+
+def ending(status):
+    # type: (int) -> str
+    if status == -signal.SIGILL:
+        return "Python died of an illegal instruction: this processor lacks one that the wheel was built for"
+    if status == -signal.SIGKILL:
+        return "Python was killed, most likely for want of memory"
+    return "Python died of signal {0}".format(-status) if status < 0 else "Python exited with {0}".format(status)
+
+
+def supervise(options, settings):
+    # type: (argparse.Namespace, dict[str, Any]) -> int
+    if options.stage == "gpu" and not settings.get("cuda"):
+        sys.stderr.write("this is a CPU image\n")
+        return 4
+    supervisor = Supervisor(options, settings)
+    if options.stage != "gpu":
+        supervisor.cpu_stage()
+    if options.stage != "cpu" and settings.get("cuda"):
+        supervisor.gpu_stage()
+    for result in supervisor.results:
+        if result["status"] == "inapplicable":
+            continue
+        line = "%-8s %-15s %s" % (result["status"], result["id"], result["detail"])
+        line = "@@imgforge " + json.dumps(result) if options.json else line
+        os.write(1, (line + "\n").encode("utf-8", "replace"))
+    return 4 if any(result["status"] == "fail" for result in supervisor.results) else 0

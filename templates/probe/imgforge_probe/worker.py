@@ -1,0 +1,58 @@
+"""Runs checks one after another in this process, and writes a line of JSON for each."""
+
+import json
+import os
+import sys
+import traceback
+
+from . import Fault, Inapplicable, cpu, cuda, gpu
+
+MYPY = False
+if MYPY:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+
+CHECKS = {
+    "import": cpu.import_tensorflow,
+    "train-step": cpu.train_step,
+    "saved-model": cpu.saved_model,
+    "imports": cpu.imports,
+    "commands": cpu.commands,
+    "gpu-rehearsal": cpu.rehearsal,
+    "cublas-load": cuda.load_cublas,
+    "cudnn-load": cuda.load_cudnn,
+    "devices": cuda.describe_devices,
+    "cublas": cuda.cublas_gemm,
+    "device-created": gpu.device_created,
+    "matmul": gpu.matmul,
+    "conv": gpu.conv,
+    "solver": gpu.solver,
+    "xla": gpu.xla,
+    "nccl": gpu.nccl,
+}  # type: dict[str, Callable[[dict[str, Any]], Any]]
+
+
+def work(names, settings):
+    # type: (list[str], dict[str, Any]) -> NoReturn
+    # What libraries print goes to the log, and only results to the supervisor.
+    results = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    # As in a job that starts with `python -m`, the app's own modules come first.
+    sys.path[0] = ""
+    for name in names:
+        try:
+            status, detail = "pass", CHECKS[name](settings)
+        except Inapplicable:
+            status, detail = "inapplicable", ""
+        except Fault as fault:
+            status, detail = "fail", fault.args[0]
+        except BaseException as error:
+            traceback.print_exc()
+            lines = "".join(traceback.format_exception_only(type(error), error)).strip().splitlines()
+            status, detail = "fail", "\n".join(lines[:8])
+        sys.stdout.flush()
+        sys.stderr.flush()
+        results.write(json.dumps({"id": name, "status": status, "detail": detail}) + "\n")
+        results.flush()
+    # Some releases crash or hang as Python shuts down.
+    os._exit(0)
