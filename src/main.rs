@@ -1,8 +1,10 @@
 //! imgforge turns a short spec into a TensorFlow container image that is known to work.
 
 mod assemble;
+mod cli;
 mod compat;
 mod digest;
+mod doctor;
 mod elf;
 mod error;
 mod events;
@@ -16,9 +18,12 @@ mod probe;
 mod registry;
 mod render;
 mod runtime;
+mod smoke;
 mod sources;
 mod spec;
 mod store;
 mod version;
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -21,6 +21,8 @@ pub struct Matrix {
     pub sources: BTreeMap<String, String>,
     pub behaviour: Behaviour,
     pub cudnn_parts: BTreeMap<String, Vec<String>>,
+    #[serde(rename = "library")]
+    libraries: Vec<Libraries>,
     #[serde(rename = "toolkit")]
     pub toolkits: Vec<Toolkit>,
     pub cudnn: BTreeMap<Dotted, Cudnn>,
@@ -72,6 +74,20 @@ pub struct Cudnn {
     pub conda: Vec<Dotted>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Libraries {
+    sonames: BTreeMap<String, String>,
+    fix: String,
+}
+
+#[derive(Clone, Copy)]
+pub struct Library<'a> {
+    pub name: &'a str,
+    /// What to do when an image lacks it.
+    pub fix: &'a str,
+}
+
 /// Releases that were built alike.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -117,6 +133,13 @@ impl Matrix {
 
     pub fn toolkit(&self, version: &Dotted) -> Option<&Toolkit> {
         self.toolkits.iter().find(|toolkit| toolkit.version == version.major_minor())
+    }
+
+    pub fn library(&self, soname: &str) -> Option<Library<'_>> {
+        self.libraries.iter().find_map(|group| {
+            let (_, name) = group.sonames.iter().find(|(start, _)| soname.starts_with(*start))?;
+            Some(Library { name, fix: &group.fix })
+        })
     }
 
     /// The series of the newest release that is not past `version`, for the facts that its wheel does not state.

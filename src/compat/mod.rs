@@ -1,5 +1,6 @@
 //! The compatibility matrix, and the solver that picks a stack from it.
 
+mod check;
 pub mod facts;
 mod gpu;
 mod matrix;
@@ -12,6 +13,7 @@ mod wants;
 #[cfg(test)]
 mod tests;
 
+pub use check::Comparison;
 pub use gpu::{Fit, Target};
 pub use matrix::{Matrix, Release, Series};
 pub use rules::Rule;

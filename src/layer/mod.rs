@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-pub use contents::{Contents, Data, MAX_ENTRIES, Node, clean_path};
+pub use contents::{Contents, Data, Node, clean_path};
 pub use rootfs::Rootfs;
 pub use write::{MTIME, recompress, write_layer, write_tar, write_tree};
 pub use zip::{Member, Zip};

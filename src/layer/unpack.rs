@@ -18,10 +18,6 @@ use crate::store::{Store, set_mode, touch};
 pub(super) const OPAQUE: &str = "user.overlay.opaque";
 
 impl Layer {
-    pub fn is_unpacked(&self, store: &Store) -> bool {
-        tree_path(store, &self.diff_id).is_dir()
-    }
-
     /// The layer's tree in the store, unpacked on first use.
     pub fn tree(&self, store: &Store) -> Result<PathBuf> {
         let path = tree_path(store, &self.diff_id);

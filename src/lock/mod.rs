@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use refresh::{Update, refresh};
 pub use request::Request;
-pub use stack::wants;
+pub use stack::{cuda_to_bring, wants};
 
 use crate::compat::Stack;
 use crate::error::Failure;

@@ -90,7 +90,7 @@ fn choose(
         |packages: &[Package]| -> Vec<Package> { packages.iter().filter(|it| !is_freed(&it.name)).cloned().collect() };
     let old_stack = old.map(|old| &old.stack).filter(|stack| !is_freed("tensorflow") && !is_freed(&stack.distribution));
     let solution = stack::choose(forge, spec, matrix, old_stack)?;
-    solution.warnings.iter().for_each(events::warn);
+    solution.warnings.iter().chain(&stack::cuda_to_bring(spec, &solution.stack)).for_each(events::warn);
     let stack = &solution.stack;
 
     // A freed Debian package frees them all: the archive holds one version of each, and they go together.

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use pep440_rs::Version;
 
-use crate::compat::{CudaWanted, Given, Matrix, Releases, Solution, Stack, Wants, solve};
+use crate::compat::{Cuda, CudaFrom, CudaWanted, Given, Matrix, Releases, Solution, Stack, Wants, solve};
 use crate::error::Failure;
 use crate::events;
 use crate::sources::pip::{self, WheelName};
@@ -71,4 +71,32 @@ pub(super) fn choose(forge: &Forge, spec: &Spec, matrix: &Matrix, locked: Option
         }
     }
     solve(matrix, &wants)
+}
+
+/// The lines to paste, where no package source has the stack's CUDA and the spec does not bring it.
+pub fn cuda_to_bring(spec: &Spec, stack: &Stack) -> Option<String> {
+    let Cuda { version, cudnn, needs, .. } = stack.cuda.as_ref().filter(|cuda| cuda.from == CudaFrom::Base)?;
+    let major = cudnn.major();
+    (spec.base.image.is_none() && spec.files.is_empty()).then(|| {
+        format!(
+            r#"the spec must bring CUDA {version} and cuDNN {cudnn} ({}), or set cuda = "none". Name a base that has them:
+
+[base]
+image = "registry.example.com/cuda:{version}-cudnn{major}"
+
+or add archives of NVIDIA's libraries, each with a top folder cuda/ that holds lib64/:
+
+[[files]]
+source = "vendor/cuda-{version}.tgz"
+dest = "/usr/local"
+extract = true
+
+[[files]]
+source = "vendor/cudnn-{version}-linux-x64-v{cudnn}.tgz"
+dest = "/usr/local"
+extract = true
+"#,
+            crate::version::list(needs.libraries.values())
+        )
+    })
 }

@@ -37,6 +37,10 @@ pub struct Net {
 
 impl Net {
     pub fn new(offline: bool) -> Self {
+        #[expect(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but the other provider takes minutes to build"
+        )]
         let _ = rustls::crypto::ring::default_provider().install_default();
         Self { offline, ..Self::default() }
     }

@@ -67,12 +67,18 @@ pub(super) fn index_entry(image: &Image, name: &str) -> Value {
     })
 }
 
-/// Adds the image to a layout, in place of any with the same name. Its other images stay.
-pub fn write_layout(store: &Store, image: &Image, folder: &Path, name: &str) -> Result<()> {
+/// Refuses a folder that is in use for something else.
+pub fn check_layout(folder: &Path) -> Result<()> {
     let foreign = !folder.join(MARKER.0).exists() && fs_err::read_dir(folder).is_ok_and(|mut it| it.next().is_some());
     if foreign {
         bail!(Failure::usage(format!("{} holds other files", folder.display())).hint("name a new or empty folder"));
     }
+    Ok(())
+}
+
+/// Adds the image to a layout, in place of any with the same name. Its other images stay.
+pub fn write_layout(store: &Store, image: &Image, folder: &Path, name: &str) -> Result<()> {
+    check_layout(folder)?;
     fs_err::create_dir_all(folder.join("blobs/sha256"))?;
     let publish = |name: &str, mut from: &mut dyn Read| {
         let mut file = tempfile::NamedTempFile::new_in(folder)?;

@@ -7,5 +7,5 @@ mod reference;
 
 pub use archive::{read_archive, write_docker_archive, write_oci_archive};
 pub use image::{Format, Image, MANIFEST_TYPES, MAX_JSON, Settings, pick_platform};
-pub use layout::{read_layout, write_layout};
+pub use layout::{check_layout, read_layout, write_layout};
 pub use reference::{Location, Reference};

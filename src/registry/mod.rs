@@ -1,7 +1,10 @@
 //! A client for the distribution protocol: pulling, and pushing with the tag moved last.
 
 mod auth;
+mod publish;
 mod push;
+
+pub use publish::Publisher;
 
 use std::sync::Mutex;
 

@@ -117,10 +117,6 @@ impl Drop for Containers {
 }
 
 impl Runtime for Containers {
-    fn name(&self) -> &'static str {
-        "docker"
-    }
-
     fn run(&self, job: &Job, stdout: Sink, stderr: Sink) -> Result<i32> {
         let engine = &self.made.engine;
         let mut inputs = job.inputs.clone();

@@ -69,7 +69,6 @@ pub struct Mount {
 pub type Sink<'a> = &'a mut (dyn Write + Send);
 
 pub trait Runtime: Send + Sync {
-    fn name(&self) -> &'static str;
     /// Returns the command's exit status.
     fn run(&self, job: &Job, stdout: Sink, stderr: Sink) -> Result<i32>;
 }
@@ -81,6 +80,19 @@ pub fn step_variables() -> [String; 4] {
 }
 
 impl<'a> Job<'a> {
+    /// A job with the image's own environment, user and working folder.
+    pub fn in_image(image: &'a crate::oci::Image) -> Self {
+        let settings = image.settings();
+        Self {
+            layers: &image.layers,
+            command: settings.entrypoint.into_iter().chain(settings.cmd).flatten().collect(),
+            env: settings.env.unwrap_or_default(),
+            workdir: settings.working_dir,
+            user: settings.user,
+            ..Self::default()
+        }
+    }
+
     /// A step of a build, in an environment that owes nothing to the host or to the image's config.
     pub fn step(layers: &'a [Layer], inputs: Contents, command: &[&str]) -> Self {
         Self {

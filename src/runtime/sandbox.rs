@@ -86,10 +86,6 @@ impl Sandbox {
 }
 
 impl Runtime for Sandbox {
-    fn name(&self) -> &'static str {
-        "sandbox"
-    }
-
     fn run(&self, job: &Job, stdout: Sink, stderr: Sink) -> Result<i32> {
         if let Some((host, inside)) = job.publish.iter().find(|(host, inside)| host != inside) {
             let failure = Failure::usage(format!("the sandbox cannot publish port {inside} as {host}"));

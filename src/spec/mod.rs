@@ -1,5 +1,6 @@
 //! The spec: its keys as types, read and checked at the edge.
 
+mod draft;
 mod parse;
 mod tags;
 mod values;
@@ -12,6 +13,7 @@ use anyhow::{Result, bail};
 use serde::Deserialize;
 use toml::Spanned;
 
+pub use draft::draft;
 pub use parse::read_text;
 pub use values::{BaseImage, EnvName, ImagePath, Level, Pin, Python, Size, Time, WebUrl};
 

@@ -12,8 +12,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use blob::{BlobReader, BlobWriter};
-pub use prune::Usage;
+pub use blob::BlobWriter;
 
 use crate::digest::Digest;
 use crate::error::Failure;

@@ -1,0 +1,89 @@
+//! Where `build` puts an image on this machine: a layout, an archive or the engine.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::str::FromStr;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::error::Failure;
+use crate::events;
+use crate::oci::{self, Image, Location, Reference};
+use crate::runtime::Engine;
+use crate::spec::Spec;
+use crate::store::Store;
+
+#[derive(Clone)]
+pub struct Output(Location);
+
+impl FromStr for Output {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.parse() {
+            Ok(place @ (Location::Layout(..) | Location::OciArchive(_) | Location::DockerArchive(_))) => {
+                Ok(Self(place))
+            }
+            _ => bail!("write oci:DIR, oci-archive:FILE or docker-archive:FILE"),
+        }
+    }
+}
+
+impl Output {
+    pub fn path(&self) -> &Path {
+        match &self.0 {
+            Location::Layout(path, _) | Location::OciArchive(path) | Location::DockerArchive(path) => path,
+            _ => unreachable!("an output is on disk"),
+        }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if let Location::Layout(folder, _) = &self.0 {
+            return oci::check_layout(folder);
+        }
+        ensure!(
+            !self.path().is_dir(),
+            Failure::usage(format!("{} is a folder", self.path().display())).hint("name a file")
+        );
+        Ok(())
+    }
+
+    /// `names` are as `local_names` gives them.
+    pub fn write(&self, store: &Store, image: &Image, names: &[String]) -> Result<()> {
+        let tag = names[0].rsplit(':').next().unwrap_or_default();
+        events::task(&format!("write {}", self.0), None, |_| {
+            if let Location::Layout(folder, name) = &self.0 {
+                return oci::write_layout(store, image, folder, name.as_deref().unwrap_or(tag));
+            }
+            let folder = self.path().parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
+            fs_err::create_dir_all(folder)?;
+            let file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
+            match self.0 {
+                Location::OciArchive(_) => oci::write_oci_archive(store, image, tag, &file)?,
+                _ => oci::write_docker_archive(store, image, names, &file)?,
+            }
+            file.persist(self.path())?;
+            Ok(())
+        })
+    }
+}
+
+/// The tags, or else the image's name in the letters that an engine allows.
+pub fn local_names(spec: &Spec, tags: &[Reference]) -> Vec<String> {
+    if !tags.is_empty() {
+        return tags.iter().map(Reference::to_string).collect();
+    }
+    let name = spec.name().to_lowercase();
+    let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let plain = if words.is_empty() { "image".to_owned() } else { words.join("-") };
+    vec![format!(
+        "{}:latest",
+        if !name.contains([':', '@']) && name.parse::<Reference>().is_ok() { name } else { plain }
+    )]
+}
+
+pub fn load(store: &Store, image: &Image, names: &[String]) -> Result<()> {
+    Engine::connect()?.load(store, image, names)?;
+    events::note(format!("loaded {}", names.join(", ")));
+    Ok(())
+}
