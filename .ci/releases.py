@@ -1,0 +1,64 @@
+#!/usr/bin/env python3
+"""Builds real TensorFlow releases from the version alone, and prints a table of how each did at the smoke gate.
+
+With no argument: the last patch of each minor for the CPU, and from 1.13 for the GPU too, and 2.16.1 and 2.21.0.
+An argument is VERSION, VERSION:cpu, or either with a Python after it, as in 1.1:cpu:2.7.
+The program is $IMGFORGE, or `imgforge` on PATH. The cache is emptied whenever the disk runs short.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+IMGFORGE = os.environ.get("IMGFORGE", "imgforge")
+# No package source has the CUDA of earlier releases.
+FIRST_GPU = (1, 13)
+FIRST_REHEARSAL = (1, 14)
+# Installed the usual way, these see no GPU.
+BY_NAME = ["2.16.1", "2.21.0"]
+ROOM = 25 * 10**9
+
+
+def imgforge(*arguments: str) -> Any:
+    done = subprocess.run([IMGFORGE, "--json", "--quiet", *arguments], stdout=subprocess.PIPE, check=False)
+    return json.loads(done.stdout or "{}")
+
+
+def minor(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in version.split(".")[:2])
+
+
+def every_case() -> list[str]:
+    last = {minor(release["tensorflow"]): release["tensorflow"] for release in imgforge("compat")["releases"]}
+    gpu = {version for key, version in last.items() if key >= FIRST_GPU} | set(BY_NAME)
+    return [version + ":cpu" for version in last.values()] + sorted(gpu, key=lambda it: (minor(it), it))
+
+
+def passes(case: str) -> bool:
+    version, kind, python = [*case.split(":"), "", ""][:3]
+    lines = ["[stack]", f'tensorflow = "{version}"']
+    lines += ['cuda = "none"'] * (kind == "cpu") + [f'python = "{python}"'] * bool(python)
+    if shutil.disk_usage(imgforge("cache", "info")["path"]).free < ROOM:
+        imgforge("cache", "prune", "--all")
+    start = time.monotonic()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "spec.toml").write_text("\n".join(lines))
+        stack, built = imgforge("solve", folder), imgforge("build", folder, "--smoke", "cpu")
+    rehearsal = next((check["status"] for check in built.get("checks", []) if check["id"] == "gpu-rehearsal"), "")
+    verdict = built.get("verdict", "not built")
+    cells = [stack.get(key) or "" for key in ("tensorflow", "distribution", "python", "cuda", "cudnn", "cuda_from")]
+    print("|", " | ".join([*cells, f"{built.get('size', 0) / 1e9:.2f}", rehearsal, verdict]), "|", flush=True)
+    print(f"{case} took {time.monotonic() - start:.0f} s", file=sys.stderr)
+    return verdict == "cpu-verified" and (kind == "cpu" or minor(version) < FIRST_REHEARSAL or rehearsal == "pass")
+
+
+if __name__ == "__main__":
+    print("| TensorFlow | Distribution | Python | CUDA | cuDNN | From | GB | Rehearsal | Verdict |\n" + "|---" * 9 + "|")
+    failed = [case for case in sys.argv[1:] or every_case() if not passes(case)]
+    sys.exit("failed: " + " ".join(failed) if failed else 0)
