@@ -36,6 +36,13 @@ impl Rule {
         self.gpus.as_ref().is_some_and(|gpus| gpus.contains(&capability))
     }
 
+    /// A quick test, which saves parsing the bounds of every rule for every release.
+    pub fn may_bound(&self, pin: &Requirement) -> bool {
+        let name = pin.name.as_ref();
+        self.nvidia_floor && name.starts_with("nvidia-")
+            || self.requires.iter().chain(&self.forbids).any(|it| it.starts_with(name))
+    }
+
     /// What the rule asks of packages, if they are installed. No version meets the bound on a forbidden one.
     pub fn bounds(&self, matrix: &Matrix, series: &Series, tensorflow: &Version) -> Result<Vec<Requirement>> {
         let minor = minor_of(tensorflow).to_string();

@@ -77,22 +77,25 @@ impl<'a> Problem<'a> {
         releases.into_iter()
     }
 
-    /// Every working stack of one release, best first, each with the lines that it breaks.
+    /// The working stacks of one release, best first, each with the lines that it breaks. Of those that break the
+    /// same lines, the best alone is kept.
     pub fn judge(&self, series: &'a Series, release: &'a Release) -> Result<Vec<(Candidate<'a>, Vec<Line>)>> {
         let wants = self.wants;
-        let mut by_release = Vec::new();
+        let mut pythons = release.pythons.iter().rev().filter(|python| self.matrix.pythons.contains(python));
+        let wanted = pythons.clone().find(|python| wants.python.as_ref().is_none_or(|it| it.value.agrees(python)));
+        let Some(python) = wanted.or(pythons.next()) else { return Ok(Vec::new()) };
+        let mut by_release = Vec::from_iter(wanted.is_none().then_some(Line::Python));
         by_release.extend((!wants.tensorflow.value.contains(&release.version)).then_some(Line::TensorFlow));
         by_release.extend(self.broken_pins(series, release, false)?.into_iter().map(|(index, _)| Line::Pin(index)));
-        let pythons = || release.pythons.iter().rev().filter(|python| self.matrix.pythons.contains(python));
+        let fits: Vec<Fit> = wants.gpus.iter().map(|card| self.fit(series, release, &card.value.1)).collect();
+
         let gpus = self.gpu_parts(series, release).into_iter().map(Some);
-        let mut judged = Vec::new();
+        let mut judged: Vec<(Candidate, Vec<Line>)> = Vec::new();
         for gpu in gpus.chain(release.cpu.is_some().then_some(None)) {
-            for python in pythons() {
-                let candidate = Candidate { series, release, python, gpu };
-                let mut broken: Vec<Line> =
-                    self.broken_by_stack(&candidate).chain(by_release.iter().copied()).collect();
-                broken.sort_unstable();
-                judged.push((candidate, broken));
+            let mut broken: Vec<Line> = self.broken_by_cuda(gpu, &fits).chain(by_release.iter().copied()).collect();
+            broken.sort_unstable();
+            if judged.iter().all(|(_, other)| *other != broken) {
+                judged.push((Candidate { series, release, python, gpu }, broken));
             }
         }
         Ok(judged)
@@ -123,12 +126,13 @@ impl<'a> Problem<'a> {
         let unknown_card = |toolkit: &Toolkit| {
             self.ptx_cards(series).any(|(_, capability)| matrix.gpus[capability].toolkit > toolkit.version)
         };
-        parts.sort_by_key(|part| (part.from == CudaFrom::Base, unknown_card(part.toolkit)));
+        parts.sort_by_cached_key(|part| (part.from == CudaFrom::Base, unknown_card(part.toolkit)));
         parts
     }
 
-    fn broken_by_stack(&self, candidate: &Candidate) -> impl Iterator<Item = Line> {
-        let (wants, gpu) = (self.wants, candidate.gpu);
+    /// `fits` has an entry for each card.
+    fn broken_by_cuda(&self, gpu: Option<GpuPart>, fits: &[Fit]) -> impl Iterator<Item = Line> {
+        let wants = self.wants;
         let cuda = |wanted: &CudaWanted| match wanted {
             CudaWanted::None => gpu.is_none(),
             CudaWanted::Version(version) => gpu.is_some_and(|gpu| version.agrees(&gpu.toolkit.version)),
@@ -136,7 +140,6 @@ impl<'a> Problem<'a> {
         let cudnn = |wanted: &Dotted| gpu.is_some_and(|gpu| wanted.agrees(gpu.cudnn));
         let driver = |wanted: &Dotted| gpu.is_some_and(|gpu| at_least(wanted, &gpu.toolkit.driver));
         let kept = [
-            (Line::Python, wants.python.as_ref().is_none_or(|python| python.value.agrees(candidate.python))),
             (Line::Cuda, wants.cuda.as_ref().is_none_or(|given| cuda(&given.value))),
             (Line::Cudnn, wants.cudnn.as_ref().is_none_or(|given| cudnn(&given.value))),
             (
@@ -145,23 +148,22 @@ impl<'a> Problem<'a> {
             ),
             (Line::Driver, wants.driver.as_ref().is_none_or(|given| driver(&given.value))),
         ];
-        let cards = wants.gpus.iter().enumerate();
-        let cards = cards.map(move |(index, card)| (Line::Gpu(index), self.runs_on(candidate, &card.value.1)));
         let old_driver =
             wants.driver.as_ref().zip(gpu).is_some_and(|(given, gpu)| !at_least(&given.value, &gpu.toolkit.ptx_driver));
-        let compiled = wants.gpus.iter().enumerate().map(move |(index, card)| {
-            (
-                Line::GpuAndDriver(index),
-                !old_driver || Fit::of(&candidate.series.gpu_targets, &card.value.1) != Fit::Ptx,
-            )
+        let has_gpu = gpu.is_some();
+        let cards = fits.iter().enumerate().flat_map(move |(index, fit)| {
+            [
+                (Line::Gpu(index), has_gpu && *fit != Fit::None),
+                (Line::GpuAndDriver(index), !old_driver || *fit != Fit::Ptx),
+            ]
         });
-        kept.into_iter().chain(cards).chain(compiled).filter(|(_, kept)| !kept).map(|(line, _)| line)
+        kept.into_iter().chain(cards).filter(|(_, kept)| !kept).map(|(line, _)| line)
     }
 
-    fn runs_on(&self, candidate: &Candidate, capability: &Dotted) -> bool {
-        candidate.gpu.is_some()
-            && Fit::of(&candidate.series.gpu_targets, capability) != Fit::None
-            && self.rules(candidate.release, false).all(|rule| !rule.refuses_gpu(capability))
+    /// A card that a rule refuses does not fit at all.
+    fn fit(&self, series: &Series, release: &Release, capability: &Dotted) -> Fit {
+        let is_refused = self.rules(release, false).any(|rule| rule.refuses_gpu(capability));
+        if is_refused { Fit::None } else { Fit::of(&series.gpu_targets, capability) }
     }
 
     /// The rules for a release that the spec does, or does not, allow to be broken.
@@ -172,7 +174,9 @@ impl<'a> Problem<'a> {
 
     pub fn broken_pins(&self, series: &Series, release: &Release, allowed: bool) -> Result<Vec<(usize, &'a Rule)>> {
         let mut broken: Vec<(usize, &Rule)> = Vec::new();
-        for rule in self.rules(release, allowed).filter(|_| !self.wants.pins.is_empty()) {
+        for rule in
+            self.rules(release, allowed).filter(|rule| self.wants.pins.iter().any(|pin| rule.may_bound(&pin.value)))
+        {
             let bounds = rule.bounds(self.matrix, series, &release.version)?;
             for (index, pin) in self.wants.pins.iter().enumerate() {
                 if bounds.iter().any(|bound| clash(&pin.value, bound))

@@ -1,1 +1,132 @@
+//! The solver on seeded random specs: a solution meets every rule, and a conflict is real and as small as can be.
 
+use std::sync::LazyLock;
+
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+
+use super::refusal::{judge_all, smallest_conflict};
+use super::solve::{Line, Problem};
+use super::*;
+use crate::version::Dotted;
+
+static MATRIX: LazyLock<Matrix> = LazyLock::new(|| Matrix::load(None).unwrap());
+
+/// Each pin, with a version that stands for all that it allows.
+const PINS: [(&str, &str); 5] = [
+    ("numpy>=2", "2.0"),
+    ("protobuf==4.25", "4.25"),
+    ("h5py==3.1", "3.1"),
+    ("tensorflow-text==2.15.0", "2.15.0"),
+    ("tensorflow-addons", "0.23"),
+];
+
+fn given<T>(value: T) -> Given<T> {
+    Given { value, place: Default::default() }
+}
+
+fn version(texts: &'static [&str]) -> impl Strategy<Value = Option<Given<Dotted>>> {
+    prop::option::weighted(0.3, select(texts).prop_map(|text| given(text.parse().unwrap())))
+}
+
+prop_compose! {
+    fn wants()(
+        tensorflow in select(&["latest", "latest", ">=2.4", "<2", "1.3", "1.15", "2.4", "2.10", "2.15", "2.20"][..]),
+        python in version(&["2.7", "3.6", "3.8", "3.11", "3.13"]),
+        cuda in version(&["8.0", "9.1", "10.0", "11", "11.2", "12.3", "12.9"]),
+        cudnn in version(&["5.1", "7.6", "8", "8.9", "9.3"]),
+        driver in version(&["390.46", "470.82", "535.104.05", "580.65.06"]),
+        gpus in subsequence(&["K80", "T4", "A100", "H100", "RTX 5090"][..], 0..=2),
+        pins in subsequence(&PINS[..], 0..=1),
+    ) -> Wants {
+        Wants {
+            tensorflow: given(tensorflow.to_owned().try_into().unwrap()),
+            wheel: None,
+            python,
+            cuda: cuda.map(|cuda| given(CudaWanted::Version(cuda.value))),
+            cudnn,
+            cuda_from: None,
+            gpus: gpus.iter().map(|name| given((name.to_string(), MATRIX.capability(name).unwrap()))).collect(),
+            driver,
+            pins: pins.iter().map(|(pin, _)| given(pin.parse().unwrap())).collect(),
+            allow: Vec::new(),
+        }
+    }
+}
+
+fn lines(wants: &Wants) -> Vec<Line> {
+    let set = [wants.python.is_some(), wants.cuda.is_some(), wants.cudnn.is_some(), wants.driver.is_some()];
+    let optional =
+        [Line::Python, Line::Cuda, Line::Cudnn, Line::Driver].into_iter().zip(set).filter(|it| it.1).map(|it| it.0);
+    let listed = (0..wants.gpus.len()).map(Line::Gpu).chain((0..wants.pins.len()).map(Line::Pin));
+    optional.chain(listed).chain([Line::TensorFlow]).collect()
+}
+
+/// Whether the spec has a solution once it is cut down to the lines `kept`.
+fn solves_with(wants: &Wants, kept: &[Line]) -> bool {
+    let mut wants = wants.clone();
+    let gone = |line| !kept.contains(&line);
+    if gone(Line::TensorFlow) {
+        wants.tensorflow.value = Releases::Latest;
+    }
+    wants.python.take_if(|_| gone(Line::Python));
+    wants.cuda.take_if(|_| gone(Line::Cuda));
+    wants.cudnn.take_if(|_| gone(Line::Cudnn));
+    wants.driver.take_if(|_| gone(Line::Driver));
+    wants.gpus = wants.gpus.into_iter().enumerate().filter(|it| !gone(Line::Gpu(it.0))).map(|it| it.1).collect();
+    wants.pins = wants.pins.into_iter().enumerate().filter(|it| !gone(Line::Pin(it.0))).map(|it| it.1).collect();
+    solve(&MATRIX, &wants).is_ok()
+}
+
+/// States each rule again, from the matrix's data and not from the solver's code.
+fn assert_meets_every_rule(wants: &Wants, stack: &Stack) {
+    let (series, release) = MATRIX.releases().find(|(_, release)| release.version == stack.tensorflow).unwrap();
+    let cuda = stack.cuda.as_ref().unwrap();
+    let (toolkit, built) = (MATRIX.toolkit(&cuda.version).unwrap(), MATRIX.toolkit(&series.cuda).unwrap());
+    assert!(wants.tensorflow.value.contains(&stack.tensorflow) && release.pythons.contains(&stack.python));
+    assert!(toolkit.sonames == built.sonames && toolkit.version >= built.version);
+    assert!(cuda.cudnn.major() == series.cudnn.major() && cuda.cudnn >= series.cudnn);
+    assert!(cuda.cudnn == series.cudnn || !cuda.needs.exact_cudnn);
+    assert!(MATRIX.cudnn[&cuda.cudnn].cuda.iter().any(|it| it.agrees(&cuda.version)));
+    assert!(
+        wants.python.iter().all(|it| it.value == stack.python)
+            && wants.cudnn.iter().all(|it| it.value.agrees(&cuda.cudnn))
+    );
+    assert!(wants.cuda.iter().all(|it| matches!(&it.value, CudaWanted::Version(it) if it.agrees(&cuda.version))));
+    assert!(wants.driver.iter().all(|it| it.value >= cuda.min_driver || it.value.agrees(&cuda.min_driver)));
+    let rules = || MATRIX.rules.iter().filter(|rule| rule.applies_to(&stack.tensorflow));
+    for (_, card) in wants.gpus.iter().map(|it| &it.value) {
+        let mut older = series.gpu_targets.iter().filter(|target| target.capability <= *card);
+        let native = older.clone().any(|target| target.capability.major() == card.major());
+        assert!(native || older.any(|target| target.ptx) && cuda.min_driver == toolkit.ptx_driver);
+        assert!(rules().all(|rule| !rule.refuses_gpu(card)));
+    }
+    for bound in rules().flat_map(|rule| rule.bounds(&MATRIX, series, &stack.tensorflow).unwrap()) {
+        for pin in wants.pins.iter().filter(|pin| pin.value.name == bound.name) {
+            let version = PINS.iter().find(|(text, _)| *text == pin.value.to_string()).unwrap().1.parse().unwrap();
+            assert!(
+                matches!(&bound.version_or_url, Some(pep508_rs::VersionOrUrl::VersionSpecifier(it)) if it.contains(&version))
+            );
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 128, rng_seed: prop::test_runner::RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_solution_meets_every_rule_and_a_conflict_is_real_and_smallest(wants in wants()) {
+        match solve(&MATRIX, &wants) {
+            Ok(solution) => assert_meets_every_rule(&wants, &solution.stack),
+            Err(_) => {
+                let conflict = smallest_conflict(&judge_all(&Problem { matrix: &MATRIX, wants: &wants }).unwrap());
+                prop_assert!(!solves_with(&wants, &conflict), "{conflict:?} is no conflict");
+                let lines = lines(&wants);
+                for mask in (0..1u32 << lines.len()).filter(|mask| mask.count_ones() as usize == conflict.len() - 1) {
+                    let fewer: Vec<Line> = (0..lines.len()).filter(|bit| mask >> bit & 1 == 1).map(|bit| lines[bit]).collect();
+                    prop_assert!(solves_with(&wants, &fewer), "{fewer:?} is smaller than {conflict:?}");
+                }
+            }
+        }
+    }
+}

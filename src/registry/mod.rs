@@ -101,7 +101,8 @@ impl<'a> Repository<'a> {
     fn login_hint(&self, failure: Failure) -> Failure {
         failure.hint(format!(
             "run `docker login {}`, with an account that may {} there",
-            self.reference.registry, self.actions
+            self.reference.registry,
+            self.actions.replace(',', " and ")
         ))
     }
 

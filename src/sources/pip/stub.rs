@@ -40,10 +40,13 @@ pub fn wheel(name: &str, real: &str, requires_python: Option<&str>) -> Result<(S
     let version = version(real);
     let mut zip = rawzip::ZipArchiveWriter::new(Vec::new());
     for (path, text) in dist_info(name, &version, requires_python) {
-        let (mut entry, config) = zip.new_file(path.as_str()).start()?;
-        let mut data = config.wrap(&mut entry);
+        // uv refuses a stored member whose size follows it.
+        let (mut entry, config) =
+            zip.new_file(path.as_str()).compression_method(rawzip::CompressionMethod::DEFLATE).start()?;
+        let mut data = config.wrap(flate2::write::DeflateEncoder::new(&mut entry, flate2::Compression::fast()));
         data.write_all(text.as_bytes())?;
-        let (_, descriptor) = data.finish()?;
+        let (deflate, descriptor) = data.finish()?;
+        deflate.finish()?;
         entry.finish(descriptor)?;
     }
     Ok((format!("{}-{version}-py2.py3-none-any.whl", name.replace('-', "_")), zip.finish()?))

@@ -1,0 +1,82 @@
+//! The gpu stage against doubles: the real TensorFlow, a fake driver and CUDA, and device lines in the forms of
+//! public logs. No real GPU takes part.
+
+use crate::support::made_up::SITE;
+use crate::support::services::Registry;
+use crate::support::{GPU, Outcome, Project, fixture};
+
+const ALL: [&str; 7] = ["device-created", "cublas", "matmul", "conv", "solver", "xla", "nccl"];
+
+/// The driver has `gpus` cards, and TensorFlow logs a device line for `created` of them.
+fn double(gpus: usize, created: Option<usize>) -> Project {
+    let project = Project::real(&format!(
+        "{GPU}cuda-from = 'base'\n[[files]]\nsource = 'cuda'\ndest = '/usr/local/cuda'\n[[files]]\nsource = '{}'\ndest = '/{SITE}/'\n",
+        fixture("gpu-double/sitecustomize.py").display()
+    ));
+    let script = format!(
+        "mkdir -p driver cuda/lib64 cuda/bin cuda/nvvm/libdevice; touch cuda/bin/ptxas cuda/nvvm/libdevice/libdevice.10.bc
+         cc -shared -fPIC -o driver/libcuda.so.1 '{}'; cp driver/libcuda.so.1 driver/libnvidia-ml.so.1; echo {gpus} >driver/gpus
+         for name in cu{{dart,blas,sparse}}.so.12 cu{{fft,solver}}.so.11 curand.so.10 \
+             cudnn{{,_graph,_ops,_cnn,_adv,_heuristic,_engines_precompiled,_engines_runtime_compiled}}.so.9; do
+             cp driver/libcuda.so.1 cuda/lib64/lib$name
+         done",
+        fixture("gpu-double/double.c").display()
+    );
+    project.shell(&script).ok();
+    if let Some(created) = created {
+        let log = std::fs::read_to_string(fixture("logs/devices.log")).unwrap();
+        project.write("driver/device.log", log.split_inclusive('\n').take(created).collect::<String>());
+    }
+    project
+}
+
+fn stopped(project: &Project) -> Outcome {
+    project.run("build --json").exits(4)
+}
+
+#[test]
+#[ignore = "needs the package registries, the sandbox, Docker and docker-registry"]
+fn every_check_passes_and_the_image_is_pushed_at_the_default_level() {
+    let (project, registry) = (double(2, Some(2)), Registry::start(None));
+    let built = project.run(&format!("build --json --push --runtime sandbox --tag {}/a:b", registry.host)).ok();
+    assert!(built.checks("pass").ends_with(&ALL.map(String::from)) && !registry.is_empty());
+    let report = project.run("smoke --json --level gpu --runtime docker").ok().json();
+    assert_eq!(
+        [&report["verdict"], &report["gpus"][1]["name"], &report["driver"]],
+        ["gpu-verified", "Double T4", "555.42.06"]
+    );
+}
+
+#[test]
+#[ignore = "needs the package registries and a runtime"]
+fn wrong_numbers_fail_each_check_and_every_form_of_device_line_is_read() {
+    let project = double(5, Some(5));
+    project.write("driver/wrong", "1");
+    let names =
+        "GPU 0: GRID K520, GPU 1: Tesla K80, GPU 2: TITAN X (Pascal), GPU 3: Tesla T4, GPU 4: NVIDIA H100 80GB HBM3";
+    let outcome = stopped(&project).says(names);
+    assert_eq!(outcome.checks("fail"), ALL[1..]);
+    assert_eq!(outcome.stderr.matches("wrong numbers").count(), 6, "{}", outcome.stderr);
+}
+
+#[test]
+#[ignore = "needs the package registries and a runtime"]
+fn a_matmul_at_the_speed_of_a_cpu_is_below_the_floor_of_a_card() {
+    let project = double(1, Some(1));
+    project.write("driver/clock", "15900000");
+    assert_eq!(stopped(&project).says("a matmul is too slow").checks("fail"), ["matmul"]);
+}
+
+#[test]
+#[ignore = "needs the package registries and a runtime"]
+fn a_gpu_that_tensorflow_does_not_take_fails() {
+    assert_eq!(
+        stopped(&double(2, Some(1))).says("has 2 GPUs and TensorFlow created 1").checks("fail"),
+        ["device-created"]
+    );
+    // With no help, the real TensorFlow cannot make a device of the double.
+    assert_eq!(stopped(&double(1, None)).checks("fail"), ["device-created"]);
+    let project = double(1, Some(1));
+    std::fs::remove_dir_all(project.path("driver")).unwrap();
+    assert_eq!(project.run("smoke --json --level gpu").exits(4).says("no GPU").checks("fail"), ["device-created"]);
+}

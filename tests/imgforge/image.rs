@@ -1,0 +1,102 @@
+//! Real images: what they can do, and that they are the same however they are made.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use crate::support::services::{Loaded, Registry};
+use crate::support::{CPU, Outcome, PROGRAM, Project};
+
+#[test]
+#[ignore = "needs the package registries, Docker and docker-registry"]
+fn the_quickstart_is_pushed_and_trains_under_any_uid_with_a_read_only_root() {
+    let (project, registry) = (Project::example("quickstart"), Registry::start(None));
+    let image = Loaded(format!("{}/quickstart:1", registry.host));
+    let built = project.run(&format!("build --json --push --smoke cpu --tag {}", image.0)).ok();
+    assert_eq!(built.json()["verdict"], "cpu-verified");
+    assert!(built.checks("pass").contains(&"gpu-rehearsal".to_owned()));
+    assert_eq!(built.checks("not-run"), ["device-created", "cublas", "matmul", "conv", "solver", "xla"]);
+    let docker =
+        |options: &str, command: &str| project.shell(&format!("docker run --rm {options} {} {command}", image.0)).ok();
+    docker("", "").says("Epoch 3/3").says("saved");
+    docker("--user 54321:54321 --read-only --tmpfs /tmp", "--epochs 1").says("saved");
+    docker("--entrypoint pip", "check").says("No broken requirements");
+    docker("--entrypoint imgforge-smoke --env LD_LIBRARY_PATH=/elsewhere", "").says("loaded cuDNN 9.3");
+}
+
+#[test]
+#[ignore = "needs the package registries and Docker"]
+fn both_builders_give_the_same_files_and_pass_the_gate() {
+    let project = Project::example("quickstart");
+    project.run("build -o oci:native").ok().says("cpu-verified");
+    project.run("build --builder docker -o oci:docker").ok().says("cpu-verified");
+    let (native, docker) = (project.files("native"), project.files("docker"));
+    let differing: Vec<_> =
+        native.keys().chain(docker.keys()).filter(|path| native.get(*path) != docker.get(*path)).collect();
+    assert!(differing.is_empty(), "{} differ: {:?}", differing.len(), &differing[..differing.len().min(20)]);
+    for key in ["Entrypoint", "Cmd", "WorkingDir", "Labels"] {
+        assert_eq!(project.layout("native").1["config"][key], project.layout("docker").1["config"][key]);
+    }
+}
+
+#[test]
+#[ignore = "needs the package registries and Docker"]
+fn plain_docker_builds_the_rendered_context_and_text_stays_text() {
+    let (project, image) =
+        (Project::real("[stack]\ntensorflow = 1.1\npython = 2.7\ncuda = 'none'\n"), Loaded::named("rendered"));
+    let text = r#"a "b" $(c) $HOME \d `e`"#;
+    project.append(&format!("[image]\nenv = {{ TEXT = '{text}' }}\n[app]\ncommand = ['printenv', 'TEXT']\n"));
+    project.run("render --vendor --out context").ok();
+    project.shell(&format!("docker build --force-rm --network none -t {} context", image.0)).ok();
+    assert_eq!(project.shell(&format!("docker run --rm {}", image.0)).ok().stdout.trim_end(), text);
+}
+
+#[test]
+#[ignore = "needs the package registries, the sandbox and Docker"]
+fn one_lock_gives_one_digest_in_both_runtimes_on_python_3_10() {
+    let spec =
+        "[stack]\ntensorflow = 2.15\npython = 3.10\ncuda = 'none'\n[pip]\npackages = ['docopt']\n[app]\nsource = '.'\n";
+    let (first, second) = (Project::new(spec), Project::new(spec));
+    let digest = first.run("build --json --smoke none --runtime docker --jobs 1").ok().digest();
+    second.write("spec.lock", first.read("spec.lock"));
+    std::fs::copy(PROGRAM, second.path("../imgforge")).unwrap();
+    second.shell("chmod -R a+rwX ..").ok();
+    let mut command = Command::new("sh");
+    command.args(["-c", "umask 077; ../imgforge build --locked --json --smoke none --runtime sandbox --jobs 5"]);
+    command.current_dir(second.path("")).env("TZ", "Asia/Tokyo").env("IMGFORGE_CACHE_DIR", &second.cache);
+    if rustix::process::geteuid().is_root() {
+        command.uid(65534).gid(65534).env("HOME", "/nonexistent");
+    }
+    assert_eq!(Outcome::of(&mut command).ok().digest(), digest);
+}
+
+#[test]
+#[ignore = "needs the package registries and the sandbox"]
+fn forty_layers_run_from_a_cache_with_a_long_path() {
+    let mut project = Project::new("[stack]\ntensorflow = 1.1\npython = 2.7\ncuda = 'none'\n");
+    project.cache.push("c".repeat(149 - project.cache.as_os_str().len()));
+    for index in 0..40 {
+        project.write(index.to_string(), index.to_string());
+        project.append(&format!("[[files]]\nsource = '{index}'\ndest = '/opt/files/'\n"));
+    }
+    let built = project.run("build --json --runtime sandbox").ok();
+    assert_eq!((built.made().len(), project.cache.as_os_str().len()), (40, 150));
+    assert_eq!(built.json()["verdict"], "cpu-verified");
+    assert_eq!(project.run("run --runtime sandbox -- cat /opt/files/0 /opt/files/39").ok().stdout, "039");
+}
+
+#[test]
+#[ignore = "needs the package registries, the sandbox and Docker"]
+fn run_mounts_sets_variables_and_keeps_the_status_in_both_runtimes() {
+    let (project, loaded) = (Project::real(CPU), Loaded::named("loaded"));
+    project.write("data/in", "given ");
+    for runtime in ["sandbox", "docker"] {
+        let script = "cat /data/in; echo $A; echo made >/data/$A; exit 7";
+        let ran = project.run(&format!(
+            "run spec.toml --runtime {runtime} --mount data:/data --env A={runtime} -- sh -c '{script}'"
+        ));
+        assert_eq!(ran.exits(7).stdout, format!("given {runtime}\n"));
+        assert_eq!(project.read(&format!("data/{runtime}")), "made\n");
+    }
+    project.run(&format!("build --load --runtime docker --tag {}", loaded.0)).ok().says("cpu-verified");
+    project.shell(&format!("docker run --rm {} python -c 'import tensorflow'", loaded.0)).ok();
+}
