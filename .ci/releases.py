@@ -35,9 +35,10 @@ def minor(version: str) -> tuple[int, ...]:
 
 
 def every_case() -> list[str]:
-    last = {minor(release["tensorflow"]): release["tensorflow"] for release in imgforge("compat")["releases"]}
+    releases = imgforge("compat")["releases"]
+    cpu, last = ({minor(it["tensorflow"]): it["tensorflow"] for it in releases if it[kind]} for kind in ("cpu", "gpu"))
     gpu = {version for key, version in last.items() if key >= FIRST_GPU} | set(BY_NAME)
-    return [version + ":cpu" for version in last.values()] + sorted(gpu, key=lambda it: (minor(it), it))
+    return [version + ":cpu" for version in cpu.values()] + sorted(gpu, key=lambda it: (minor(it), it))
 
 
 def passes(case: str) -> bool:

@@ -46,7 +46,9 @@ impl Published {
             let key = Digest::of_json(&("facts", env!("CARGO_PKG_VERSION"), &file.url, file.sha256));
             builds.push((forge.store.remember(&key, || pip::facts_at(forge, &file.url))?, wheels));
         }
-        // Where two distributions are the same kind of build, `tensorflow` itself comes first.
+        // Where two distributions are the same kind of build, the one that its neighbours use comes first.
+        let usual = matrix.nearest(&self.version).releases[0].gpu.clone();
+        builds.sort_by_key(|(facts, _)| Some(&facts.distribution) != usual.as_ref());
         let cpu = builds.iter().find(|(facts, _)| facts.cuda.is_none()).map(|(facts, _)| facts.distribution.clone());
         let main = builds.iter().position(|(facts, _)| facts.cuda.is_some()).unwrap_or(0);
         let (facts, wheels) = builds.swap_remove(main);

@@ -110,13 +110,14 @@ fn compat_lists_forty_minors() {
 #[ignore = "reads wheels on the package index"]
 fn compat_check_finds_a_wrong_fact_and_prints_a_missing_release() {
     let (project, matrix) =
-        (Project::real("[stack]\ntensorflow = 2.22\ncuda = 'none'\n"), include_str!("../../matrix.toml"));
-    project.run("compat check >=2.19").ok().says("0 differences").says("unchecked");
+        (Project::real("[stack]\ntensorflow = '2.22.0'\ncuda = 'none'\n"), include_str!("../../matrix.toml"));
+    project.run("compat check >=2.19,<=2.22.0").ok().says("0 differences").says("unchecked");
     let older = &matrix[..matrix.rfind("[[series]]").unwrap()];
     project.write("matrix.toml", older.replace("cudnn = \"9.3\"", "cudnn = \"9.2\""));
     let outcome =
         project.run("compat check >=2.21 --compat matrix.toml --json").exits(1).says("2.21.0: cudnn is [9, 2]");
-    project.write("matrix.toml", format!("{older}{}", outcome.json()["entries"][0].as_str().unwrap()));
+    let entries: Vec<String> = serde_json::from_value(outcome.json()["entries"].take()).unwrap();
+project.write("matrix.toml", format!("{older}{}", entries.concat()));
     project.run("compat check 2.22 --compat matrix.toml").ok();
     project.write("matrix.toml", older);
     project.run("lock --compat matrix.toml").ok().says("warning: the matrix lacks TensorFlow 2.22.0");
