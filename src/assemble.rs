@@ -6,10 +6,12 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::digest::Digest;
+use crate::events;
 use crate::layer::Layer;
 use crate::oci::Image;
-use crate::plan::{Plan, Step, Work};
-use crate::sources::Made;
+use crate::plan::{Plan, Step};
+use crate::sources::Forge;
+use crate::store::DAMAGED;
 
 pub struct Built {
     pub image: Image,
@@ -30,43 +32,52 @@ impl Summary {
     }
 }
 
-/// `to_run` says that the image will be tested or run here, so that each layer is unpacked in the pass that writes it.
-pub fn assemble(plan: &Plan, to_run: bool) -> Result<Built> {
-    let first_fault = Mutex::new(None);
+/// Does `work` again each time that it finds, and removes, a damaged file in the cache.
+pub fn mending<T>(forge: &Forge, mut work: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut seen = Vec::new();
+    loop {
+        let result = work();
+        let said = result.as_ref().err().map(|error| format!("{error:#}"));
+        let Some(said) = said.filter(|said| said.contains(DAMAGED) && !seen.contains(said)) else { return result };
+        events::warn("a file in the cache was damaged, and is made again");
+        seen.push(said);
+        forge.start_over();
+    }
+}
+
+/// `on_new` gets each layer that this run makes, as soon as it is there.
+pub fn assemble(plan: &Plan, on_new: impl Fn(&Layer) -> Result<()> + Sync) -> Result<Built> {
+    let (forge, first_fault) = (plan.foundation.forge, Mutex::new(None));
     let failed = |error| {
         first_fault.lock().unwrap().get_or_insert(error);
-        plan.foundation.forge.stop();
+        forge.set_stopped(true);
+    };
+    let make = |step: &Step| {
+        plan.layer(step).and_then(|made| if made.cached { Ok(made) } else { on_new(&made.layer).map(|()| made) })
     };
     let (base, made) = std::thread::scope(|scope| {
-        let threads: Vec<_> =
-            plan.steps.iter().map(|step| scope.spawn(|| make(plan, step, to_run).map_err(failed))).collect();
+        let threads: Vec<_> = plan.steps.iter().map(|step| scope.spawn(|| make(step).map_err(failed))).collect();
         let base = plan.foundation.base_image().map_err(failed);
         (
             base,
-            threads.into_iter().map(|thread| thread.join().expect("making a layer does not panic")).collect::<Vec<_>>(),
+            threads
+                .into_iter()
+                .flat_map(|thread| thread.join().expect("making a layer does not panic"))
+                .collect::<Vec<_>>(),
         )
     });
+    forge.set_stopped(false);
     first_fault.into_inner().unwrap().map_or(Ok(()), Err)?;
-    let (base, base_cached) = base.expect("a fault would have been returned");
-    let mut summaries: Vec<Summary> = base.layers.iter().map(|layer| Summary::of("base", layer, base_cached)).collect();
-    let mut layers = base.layers.clone();
-    for (step, made) in plan.steps.iter().zip(made.into_iter().flatten()) {
-        summaries.push(Summary::of(&step.name, &made.layer, made.cached));
-        layers.push(made.layer);
-    }
-    Ok(Built { image: Image::new(plan.config_json(&base)?, layers, plan.spec.image.format), layers: summaries })
-}
-
-fn make(plan: &Plan, step: &Step, to_run: bool) -> Result<Made> {
-    let index = plan.steps.iter().position(|other| std::ptr::eq(other, step));
-    let compiled_in =
-        |other: &Step| matches!(&other.work, Work::Bytecode { of, .. } if of.iter().any(|it| Some(*it) == index));
-    let unpacked = to_run || matches!(step.work, Work::Python) || plan.steps.iter().any(compiled_in);
-    plan.foundation.forge.layer(&step.name, &step.key, unpacked, || {
-        if matches!(step.work, Work::Links) {
-            // Their listings then come from the store, and no archive is read twice.
-            plan.steps.iter().filter(|it| it.is_listed()).try_for_each(|it| make(plan, it, to_run).map(drop))?;
-        }
-        plan.contents(step, &|other| Ok(make(plan, other, to_run)?.layer))
-    })
+    let (base, cached) = base.expect("a fault would have been returned");
+    let all: Vec<(Layer, bool)> =
+        base.layers.iter().cloned().zip(cached).chain(made.into_iter().map(|it| (it.layer, it.cached))).collect();
+    let layers = plan
+        .layers()
+        .into_iter()
+        .zip(&all)
+        .map(|((name, _), (layer, cached))| Summary::of(name, layer, *cached))
+        .collect();
+    let image =
+        Image::new(plan.config_json(&base)?, all.into_iter().map(|(layer, _)| layer).collect(), plan.spec.image.format);
+    Ok(Built { image, layers })
 }

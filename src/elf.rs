@@ -29,9 +29,8 @@ pub fn dynamic(path: &Path) -> Option<Dynamic> {
     let segments = header.program_headers(LE, data).ok()?;
     let mut found = Dynamic::default();
     let Some(entries) = segments.iter().find_map(|segment| segment.dynamic(LE, data).ok()?) else { return Some(found) };
-    let entries =
-        entries.iter().map(|entry| (entry.d_tag(LE) as i64, entry.d_val(LE))).take_while(|(tag, _)| *tag != 0);
-    let address = entries.clone().find(|(tag, _)| *tag == elf::DT_STRTAB as i64)?.1;
+    let entries = entries.iter().map(|entry| (entry.d_tag(LE), entry.d_val(LE))).take_while(|(tag, _)| *tag != 0);
+    let address = entries.clone().find(|(tag, _)| *tag == elf::DT_STRTAB)?.1;
     let holds = |segment: &&elf::ProgramHeader64<LittleEndian>| {
         segment.p_type(LE) == elf::PT_LOAD && address.wrapping_sub(segment.p_vaddr(LE)) < segment.p_filesz(LE)
     };
@@ -46,10 +45,10 @@ pub fn dynamic(path: &Path) -> Option<Dynamic> {
     let paths = |offset| Some(text(offset)?.split(':').map(str::to_owned).collect());
     for (tag, value) in entries {
         match tag {
-            _ if tag == elf::DT_NEEDED as i64 => found.needed.push(text(value)?),
-            _ if tag == elf::DT_SONAME as i64 => found.soname = text(value),
-            _ if tag == elf::DT_RPATH as i64 => found.rpath = paths(value)?,
-            _ if tag == elf::DT_RUNPATH as i64 => found.runpath = paths(value)?,
+            _ if tag == elf::DT_NEEDED => found.needed.push(text(value)?),
+            _ if tag == elf::DT_SONAME => found.soname = text(value),
+            _ if tag == elf::DT_RPATH => found.rpath = paths(value)?,
+            _ if tag == elf::DT_RUNPATH => found.runpath = paths(value)?,
             _ => {}
         }
     }

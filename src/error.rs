@@ -37,7 +37,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    fn new(exit: Exit, message: impl Into<String>) -> Self {
+    pub fn new(exit: Exit, message: impl Into<String>) -> Self {
         Self { exit, message: message.into(), labels: Vec::new(), hints: Vec::new() }
     }
 
@@ -63,8 +63,12 @@ impl Failure {
     }
 
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
-        self.hints.push(hint.into());
+        self.add_hint(hint.into());
         self
+    }
+
+    pub fn add_hint(&mut self, hint: String) {
+        self.hints.push(hint);
     }
 
     fn render(&self, title: &str) -> String {

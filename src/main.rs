@@ -2,12 +2,17 @@
 
 mod assemble;
 mod cli;
+mod compare;
 mod compat;
 mod digest;
 mod doctor;
 mod elf;
 mod error;
 mod events;
+mod evidence;
+mod folder;
+mod interrupt;
+mod job;
 mod layer;
 mod lock;
 mod net;

@@ -2,7 +2,8 @@
 
     compile_bytecode.py --tar|--write [DISTRIBUTION...]
 
-`--tar` writes the bytecode to stdout; `--write` puts it beside the sources. Runs on Python 2.7 and later.
+`--write` puts the bytecode beside the sources. `--tar` writes it to stdout, and finds each distribution in a folder of
+its name beside this script. Runs on Python 2.7 and later.
 """
 
 import csv
@@ -12,7 +13,6 @@ import py_compile
 import re
 import sys
 import tarfile
-import tempfile
 import warnings
 
 MYPY = False
@@ -21,6 +21,7 @@ if MYPY:
 
 LIBRARY = os.path.dirname(os.__file__)
 SITE = os.path.join(LIBRARY, "site-packages")
+OUT = "/tmp/bytecode"
 # Nothing imports these in a job.
 UNUSED = {"site-packages", "test", "tests", "idlelib", "turtledemo"}
 
@@ -33,28 +34,14 @@ def library_sources():
             yield os.path.join(folder, name)
 
 
-def distribution_sources(wanted):
-    # type: (list[str]) -> Iterator[str]
-    for info in os.listdir(SITE):
-        if info.endswith(".dist-info") and re.sub(r"[-_.]+", "-", info.split("-")[0]).lower() in wanted:
-            with open(os.path.join(SITE, info, "RECORD")) as record:
+def distribution_sources(root, wanted):
+    # type: (str, str) -> Iterator[str]
+    for info in os.listdir(root + SITE):
+        if info.endswith(".dist-info") and re.sub(r"[-_.]+", "-", info.split("-")[0]).lower() == wanted:
+            with open(os.path.join(root + SITE, info, "RECORD")) as record:
                 for row in csv.reader(record):
                     if not row[0].startswith("../") and "/tests/" not in row[0]:
                         yield os.path.join(SITE, row[0])
-
-
-def compile_to(source, target):
-    # type: (str, str) -> bool
-    """Gives False for a file that is not for this Python, which pip passes over too."""
-    try:
-        if sys.version_info >= (3, 7):
-            mode = py_compile.PycInvalidationMode.CHECKED_HASH
-            py_compile.compile(source, target, doraise=True, invalidation_mode=mode)
-        else:
-            py_compile.compile(source, target, doraise=True)
-    except py_compile.PyCompileError:
-        return False
-    return True
 
 
 def cache_of(source):
@@ -65,22 +52,41 @@ def cache_of(source):
     return os.path.join(folder, "__pycache__", "{0}.{1}.pyc".format(name[:-3], sys.implementation.cache_tag))
 
 
+def compile_all(root, out, distribution):
+    # type: (str, str, str) -> None
+    found = distribution_sources(root, distribution) if distribution else library_sources()
+    for source in sorted({path for path in found if path.endswith(".py") and os.path.isfile(root + path)}):
+        target = out + cache_of(source)
+        if sys.version_info[0] == 2 and not os.path.isdir(os.path.dirname(target)):
+            os.makedirs(os.path.dirname(target))
+        try:
+            if sys.version_info >= (3, 7):
+                mode = py_compile.PycInvalidationMode.CHECKED_HASH
+                py_compile.compile(root + source, target, source, doraise=True, invalidation_mode=mode)
+            else:
+                py_compile.compile(root + source, target, source, doraise=True)
+        except py_compile.PyCompileError:
+            # It is not for this Python, and pip passes over it too.
+            continue
+
+
 def main(mode, distributions):
     # type: (str, list[str]) -> None
     warnings.simplefilter("ignore")
-    found = distribution_sources(distributions) if distributions else library_sources()
-    sources = sorted({path for path in found if path.endswith(".py") and os.path.isfile(path)})
-    if mode == "--write":
-        for source in sources:
-            compile_to(source, cache_of(source))
-        return
-    target = os.path.join(tempfile.mkdtemp(), "compiled")
-    with tarfile.open(fileobj=io.open(1, "wb", closefd=False), mode="w|") as tar:
-        for source in sources:
-            if compile_to(source, target):
-                entry = tarfile.TarInfo(cache_of(source).lstrip("/"))
-                entry.size = os.path.getsize(target)
-                with open(target, "rb") as compiled:
+    for name in distributions or [""]:
+        # Bytecode can depend on what the process has compiled before.
+        if os.fork() == 0:
+            root = os.path.join(os.path.dirname(__file__), name) if name and mode == "--tar" else ""
+            compile_all(root, os.path.join(OUT, name) if mode == "--tar" else "", name)
+            sys.exit(0)
+        if os.wait()[1] != 0:
+            sys.exit("cannot compile " + (name or "the standard library"))
+    if mode == "--tar":
+        with tarfile.open(fileobj=io.open(1, "wb", closefd=False), mode="w|", format=tarfile.GNU_FORMAT) as tar:
+            for path in (os.path.join(folder, name) for folder, _, names in os.walk(OUT) for name in names):
+                entry = tarfile.TarInfo(os.path.relpath(path, OUT))
+                entry.size = os.path.getsize(path)
+                with open(path, "rb") as compiled:
                     tar.addfile(entry, compiled)
 
 

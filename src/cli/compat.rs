@@ -78,12 +78,7 @@ fn table(global: &Global, matrix: &Matrix, only: Option<&Releases>) -> Result<()
     };
     global.show(&json!({ "releases": rows.iter().map(object).collect::<Vec<_>>() }), || {
         let heads = ["TensorFlow", "GPU build", "Python", "CUDA", "cuDNN", "driver", "glibc", "C++, ABI", "GPU code"];
-        let lines: Vec<[String; 9]> = std::iter::once(heads.map(String::from)).chain(rows.iter().map(cells)).collect();
-        let width = |column: usize| lines.iter().map(|line| line[column].len()).max().unwrap_or(0);
-        for line in &lines {
-            let padded = line.iter().enumerate().map(|(column, cell)| format!("{cell:0$}  ", width(column)));
-            say!("{}", padded.collect::<String>().trim_end());
-        }
+        super::table(heads, rows.iter().map(cells));
         if let Some((series, release)) = rows.last().filter(|_| only.is_some()) {
             say!("\n{} needs {}", release.version, list(matrix.needs(series, &release.version).libraries.values()));
             for rule in matrix.rules.iter().filter(|rule| rule.applies_to(&release.version)) {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Global, SpecPath};
-use crate::lock::{Update, refresh};
+use crate::lock::{Update, Variant, refresh};
 
 #[derive(clap::Args)]
 pub struct Lock {
@@ -27,9 +27,14 @@ impl Lock {
             Some(names) if names.is_empty() => Update::All,
             Some(names) => Update::Named(names),
         };
-        let lock = refresh(&global.forge(Some(&spec))?, &spec, &global.matrix()?, &update)?;
-        let (path, packages) = (spec.lock_path(), lock.packages().count());
-        let summary = json!({ "lock": path, "stack": lock.stack.to_string(), "packages": packages });
-        global.show(&summary, || say!("{} is up to date: {}, in {packages} packages", path.display(), lock.stack))
+        let (forge, matrix, path) = (global.forge(Some(&spec))?, global.matrix()?, spec.lock_path());
+        for Variant { spec, lock } in crate::assemble::mending(&forge, || refresh(&forge, &spec, &matrix, &update))? {
+            let packages = lock.packages().len();
+            let summary =
+                json!({ "name": spec.title(), "lock": path, "stack": lock.stack.to_string(), "packages": packages });
+            global
+                .show(&summary, || say!("{} is up to date: {}, in {packages} packages", path.display(), lock.stack))?;
+        }
+        Ok(())
     }
 }

@@ -10,29 +10,42 @@ macro_rules! say {
 
 mod build;
 mod cache;
+mod ci;
 mod compat;
+mod diff;
 mod doctor;
+mod generate;
 mod init;
+mod job;
 mod lock;
+mod matrix;
 mod output;
 mod progress;
+mod promote;
+mod push;
 mod render;
 mod run;
+mod sbom;
 mod smoke;
 mod solve;
 mod subject;
+mod summary;
+mod verify;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use clap::{Args, Parser, Subcommand};
 
 use crate::compat::Matrix;
+use crate::error::Failure;
+use crate::lock::{Update, Variant, refresh};
 use crate::runtime::Choice;
 use crate::sources::{Forge, Machine};
 use crate::spec::Spec;
+use crate::version::list;
 
 const EXIT_CODES: &str =
     "Exit codes: 0 done; 1 failed; 2 bad spec or usage; 3 versions that cannot be met; 4 stopped by the smoke gate.";
@@ -64,11 +77,27 @@ enum Command {
     Run(run::Run),
     /// Test any image, ours or not
     Smoke(smoke::Smoke),
+    /// Test an image, and push it if it passes the gate
+    Push(push::Push),
+    /// Give a staged image its tags, on the strength of its smoke reports
+    Promote(promote::Promote),
+    /// List a spec's variants for a CI system
+    Matrix(matrix::Matrix),
+    /// Print the platform's job definition for the pushed image
+    Job(job::Job),
+    /// Build again without the cache, and name the first file that differs
+    Verify(verify::Verify),
+    /// Compare two locks or two images
+    Diff(diff::Diff),
+    /// List the packages of an image, as SPDX or CycloneDX
+    Sbom(sbom::Sbom),
     /// Explain a TensorFlow log; with no argument, check this machine
     Doctor(doctor::Doctor),
     /// Show or shrink the cache
     #[command(subcommand)]
     Cache(cache::Cache),
+    #[command(flatten)]
+    Generate(generate::Generate),
 }
 
 #[derive(Args)]
@@ -83,6 +112,9 @@ struct Global {
     /// Use this compatibility matrix in place of the built-in one
     #[arg(long, global = true, value_name = "FILE")]
     compat: Option<PathBuf>,
+    /// Take this variant of a matrix, and no others
+    #[arg(long, global = true, value_name = "NAME", env = "IMGFORGE_ONLY")]
+    only: Vec<String>,
     /// Use no network: all must be in the cache
     #[arg(long, global = true)]
     offline: bool,
@@ -121,6 +153,33 @@ impl Global {
         Forge::open(Machine { offline: self.offline, runtime: self.runtime, insecure, jobs }, spec)
     }
 
+    /// The variants that `--only` leaves.
+    fn chosen<T>(&self, mut all: Vec<T>, spec: impl Fn(&T) -> &Spec) -> Result<Vec<T>> {
+        let names: Vec<String> = all.iter().map(|it| spec(it).title()).collect();
+        if let Some(name) = self.only.iter().find(|name| !names.contains(name)) {
+            bail!(Failure::usage(format!("the spec has no variant `{name}`")).hint(format!("it has {}", list(names))));
+        }
+        all.retain(|it| self.only.is_empty() || self.only.contains(&spec(it).title()));
+        Ok(all)
+    }
+
+    /// For a command that works on one image.
+    fn one<T>(&self, all: Vec<T>, spec: impl Fn(&T) -> &Spec) -> Result<T> {
+        let mut chosen = self.chosen(all, &spec)?;
+        let failure = Failure::usage(format!("the spec has {} variants, and this command takes one", chosen.len()));
+        ensure!(
+            chosen.len() == 1,
+            failure.hint(format!("pass --only with one of {}", list(chosen.iter().map(|it| spec(it).title()))))
+        );
+        Ok(chosen.remove(0))
+    }
+
+    /// The spec's one image, with its lock brought up to date.
+    fn variant(&self, forge: &Forge, spec: &Spec, update: &Update) -> Result<Variant> {
+        self.one(spec.variants()?, |it| it)?;
+        self.one(refresh(forge, spec, &self.matrix()?, update)?, |it| &it.spec)
+    }
+
     /// Prints `value` under `--json`, and calls `for_people` otherwise.
     fn show(&self, value: &impl serde::Serialize, for_people: impl FnOnce()) -> Result<()> {
         match self.json {
@@ -128,6 +187,19 @@ impl Global {
             false => for_people(),
         }
         Ok(())
+    }
+}
+
+/// Prints rows in columns.
+fn table<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [String; N]>) {
+    let lines: Vec<[String; N]> = std::iter::once(heads.map(String::from)).chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| lines.iter().map(|line| line[column].len()).max().unwrap_or(0));
+    for line in &lines {
+        say!(
+            "{}",
+            line.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end()
+        );
     }
 }
 
@@ -151,6 +223,14 @@ pub fn main() -> ExitCode {
         Command::Smoke(smoke) => smoke.run(&global),
         Command::Doctor(doctor) => doctor.run(&global),
         Command::Cache(cache) => cache.run(&global),
+        Command::Push(push) => push.run(&global),
+        Command::Promote(promote) => promote.run(&global),
+        Command::Matrix(matrix) => matrix.run(&global),
+        Command::Job(job) => job.run(&global),
+        Command::Verify(verify) => verify.run(&global),
+        Command::Diff(diff) => diff.run(&global),
+        Command::Sbom(sbom) => sbom.run(&global),
+        Command::Generate(generate) => generate.run(&global),
     };
     done.map_or_else(fail, |()| ExitCode::SUCCESS)
 }

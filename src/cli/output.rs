@@ -10,6 +10,7 @@ use crate::error::Failure;
 use crate::events;
 use crate::oci::{self, Image, Location, Reference};
 use crate::runtime::Engine;
+use crate::sources::Forge;
 use crate::spec::Spec;
 use crate::store::Store;
 
@@ -37,7 +38,13 @@ impl Output {
         }
     }
 
-    pub fn check(&self) -> Result<()> {
+    /// `several` says that more than one image will be written.
+    pub fn check(&self, several: bool) -> Result<()> {
+        let failure = Failure::usage(format!("{} holds one image, and the matrix has more", self.0));
+        ensure!(
+            !several || matches!(self.0, Location::Layout(_, None)),
+            failure.hint("write to oci:DIR, or add --only NAME")
+        );
         if let Location::Layout(folder, _) = &self.0 {
             return oci::check_layout(folder);
         }
@@ -49,7 +56,7 @@ impl Output {
     }
 
     /// `names` are as `local_names` gives them.
-    pub fn write(&self, store: &Store, image: &Image, names: &[String]) -> Result<()> {
+    fn write(&self, store: &Store, image: &Image, names: &[String]) -> Result<()> {
         let tag = names[0].rsplit(':').next().unwrap_or_default();
         events::task(&format!("write {}", self.0), None, |_| {
             if let Location::Layout(folder, name) = &self.0 {
@@ -76,14 +83,18 @@ pub fn local_names(spec: &Spec, tags: &[Reference]) -> Vec<String> {
     let name = spec.name().to_lowercase();
     let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     let plain = if words.is_empty() { "image".to_owned() } else { words.join("-") };
-    vec![format!(
-        "{}:latest",
-        if !name.contains([':', '@']) && name.parse::<Reference>().is_ok() { name } else { plain }
-    )]
+    let name = if !name.contains([':', '@']) && name.parse::<Reference>().is_ok() { name } else { plain };
+    vec![format!("{name}:{}", spec.variant.as_deref().unwrap_or("latest"))]
 }
 
-pub fn load(store: &Store, image: &Image, names: &[String]) -> Result<()> {
-    Engine::connect()?.load(store, image, names)?;
-    events::note(format!("loaded {}", names.join(", ")));
+pub fn deliver(forge: &Forge, image: &Image, names: &[String], outputs: &[Output], load: bool) -> Result<()> {
+    if load || !outputs.is_empty() {
+        forge.bring(&image.layers)?;
+    }
+    outputs.iter().try_for_each(|output| output.write(&forge.store, image, names))?;
+    if load {
+        Engine::connect()?.load(&forge.store, image, names)?;
+        events::note(format!("loaded {}", names.join(", ")));
+    }
     Ok(())
 }

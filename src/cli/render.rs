@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Global, SpecPath};
-use crate::lock::{self, Update};
+use crate::lock::Update;
 use crate::plan::Plan;
 
 #[derive(clap::Args)]
@@ -28,8 +28,8 @@ impl Render {
         let spec = self.spec.load()?;
         let (forge, out) = (global.forge(Some(&spec))?, self.out.unwrap_or_else(|| spec.folder().join("context")));
         let update = if self.locked { Update::Forbidden } else { Update::Needed };
-        let lock = lock::refresh(&forge, &spec, &global.matrix()?, &update)?;
-        crate::render::render(&Plan::new(&forge, &spec, &lock, std::slice::from_ref(&out))?, &out, self.vendor)?;
+        let variant = global.variant(&forge, &spec, &update)?;
+        crate::render::render(&Plan::new(&forge, &variant, std::slice::from_ref(&out))?, &out, self.vendor)?;
         let (dockerfile, folder) = (out.join("Dockerfile"), out.display());
         let summary = serde_json::json!({ "dockerfile": dockerfile, "context": out });
         global.show(&summary, || say!("wrote {}; build it with `docker build {folder}`", dockerfile.display()))

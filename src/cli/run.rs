@@ -11,7 +11,7 @@ use crate::runtime::{Driver, Job, Mount};
 
 #[derive(clap::Args)]
 pub struct Run {
-    #[command(flatten)]
+    #[arg(default_value = "spec.toml", value_name = "SPEC|IMAGE", help = super::subject::HELP)]
     subject: Subject,
     /// Mount a file or folder of this machine
     #[arg(long, short, value_name = "HOST:INSIDE[:ro]", value_parser = mount)]
@@ -45,8 +45,10 @@ fn ports(text: &str) -> Result<(u16, u16)> {
 
 impl Run {
     pub fn run(&self, global: &Global) -> Result<ExitCode> {
-        let (forge, image) = self.subject.image(global, &global.matrix()?, &[])?;
-        let (driver, mut job) = (Driver::find(), Job::in_image(&image));
+        let (forge, image) = self.subject.image(global, &[], true)?;
+        forge.bring(&image.layers)?;
+        let driver = Driver::find().filter(|_| image.is_for_gpu() || image.stack().is_none());
+        let mut job = Job::in_image(&image);
         if !self.command.is_empty() {
             job.command.clone_from(&self.command);
         }

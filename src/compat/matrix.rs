@@ -40,6 +40,15 @@ pub struct Behaviour {
     pub exact_cudnn: VersionSpecifiers,
     uses_xla_tools: VersionSpecifiers,
     pub broken_ptxas: Vec<Dotted>,
+    compilers: Vec<Compiler>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Compiler {
+    tensorflow: VersionSpecifiers,
+    gcc: u32,
+    glibc: Dotted,
 }
 
 #[derive(Deserialize)]
@@ -129,6 +138,16 @@ impl Matrix {
 
     pub fn releases(&self) -> impl Iterator<Item = (&Series, &Release)> {
         self.series.iter().flat_map(|series| series.releases.iter().map(move |release| (series, release)))
+    }
+
+    pub fn is_tensorflow(&self, requirement: &pep508_rs::Requirement) -> bool {
+        self.distributions.iter().any(|name| name == requirement.name.as_ref())
+    }
+
+    /// The major of the gcc that builds ops for a release, whose code a base with this glibc can run.
+    pub fn gcc(&self, version: &Version, glibc: &Dotted) -> Option<u32> {
+        let suits = |it: &&Compiler| it.tensorflow.contains(&version.only_release()) && it.glibc <= *glibc;
+        self.behaviour.compilers.iter().rfind(suits).map(|it| it.gcc)
     }
 
     pub fn toolkit(&self, version: &Dotted) -> Option<&Toolkit> {

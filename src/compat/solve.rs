@@ -87,6 +87,14 @@ impl<'a> Problem<'a> {
         let mut by_release = Vec::from_iter(wanted.is_none().then_some(Line::Python));
         by_release.extend((!wants.tensorflow.value.contains(&release.version)).then_some(Line::TensorFlow));
         by_release.extend(self.broken_pins(series, release, false)?.into_iter().map(|(index, _)| Line::Pin(index)));
+        // A file of requirements may pin TensorFlow too.
+        let pins = wants
+            .pins
+            .iter()
+            .enumerate()
+            .filter(|(_, pin)| self.matrix.is_tensorflow(&pin.value) && pin.value.marker.is_true());
+        by_release
+            .extend(pins.filter(|(_, pin)| !allows(&pin.value, &release.version)).map(|(index, _)| Line::Pin(index)));
         let fits: Vec<Fit> = wants.gpus.iter().map(|card| self.fit(series, release, &card.value.1)).collect();
 
         let gpus = self.gpu_parts(series, release).into_iter().map(Some);
@@ -94,6 +102,7 @@ impl<'a> Problem<'a> {
         for gpu in gpus.chain(release.cpu.is_some().then_some(None)) {
             let mut broken: Vec<Line> = self.broken_by_cuda(gpu, &fits).chain(by_release.iter().copied()).collect();
             broken.sort_unstable();
+            broken.dedup();
             if judged.iter().all(|(_, other)| *other != broken) {
                 judged.push((Candidate { series, release, python, gpu }, broken));
             }
@@ -288,6 +297,10 @@ impl<'a> Problem<'a> {
         }
         Ok(warnings)
     }
+}
+
+fn allows(pin: &Requirement, version: &pep440_rs::Version) -> bool {
+    !matches!(&pin.version_or_url, Some(pep508_rs::VersionOrUrl::VersionSpecifier(range)) if !range.contains(version))
 }
 
 /// A driver that is given as its branch alone, such as `525`, is taken to be a late one of that branch.

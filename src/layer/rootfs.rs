@@ -100,7 +100,11 @@ impl Rootfs {
             let places = self.find(&folder).map(|found| found.places).unwrap_or_default();
             for name in self.list(&folder) {
                 let path = format!("{folder}/{name}");
-                let Some(node) = Node::from_host(&child(&places, &name)[0])? else { continue };
+                let place = &child(&places, &name)[0];
+                let Some(mut node) = Node::from_host(place)? else { continue };
+                if let Node::Folder { open } = &mut node {
+                    *open = std::os::unix::fs::MetadataExt::mode(&place.metadata()?) & 0o1000 != 0;
+                }
                 folders.extend(matches!(node, Node::Folder { .. }).then(|| path.clone()));
                 contents.insert(&path, node)?;
             }

@@ -12,7 +12,7 @@ use super::contents::{MAX_ENTRIES, MAX_UNPACKED, clean_path};
 use super::{Layer, tree_path};
 use crate::digest::{Hashing, copy};
 use crate::events;
-use crate::store::{Store, set_mode, touch};
+use crate::store::{DAMAGED, Store, set_mode};
 
 /// How an overlay mounted in a user namespace marks a folder that hides those below it.
 pub(super) const OPAQUE: &str = "user.overlay.opaque";
@@ -21,8 +21,7 @@ impl Layer {
     /// The layer's tree in the store, unpacked on first use.
     pub fn tree(&self, store: &Store) -> Result<PathBuf> {
         let path = tree_path(store, &self.diff_id);
-        if path.is_dir() {
-            touch(&path);
+        if store.has_tree(&path) {
             return Ok(path);
         }
         let title = format!("unpack {} ({})", &self.digest.hex()[..12], events::size(self.size));
@@ -31,15 +30,12 @@ impl Layer {
             let mut stream = Hashing::new(self.tar(store)?);
             let unpacked = unpack(&mut stream, scratch.path()).and_then(|()| Ok(copy(&mut stream, &mut io::sink())?));
             if unpacked.is_err() {
-                ensure!(
-                    store.has_sound_blob(&self.digest),
-                    "it was damaged in the cache and is now removed; run again"
-                );
+                ensure!(store.has_sound_blob(&self.digest), "it {DAMAGED}");
             }
             unpacked?;
             let found = stream.finish().1;
             ensure!(found == self.diff_id.0, "its diff ID is {found}, but its image says {}", self.diff_id.0);
-            scratch.publish(&path)
+            store.publish_tree(scratch, &path)
         })
         .with_context(|| format!("cannot unpack layer {}", self.digest))?;
         Ok(path)

@@ -38,7 +38,7 @@ pub fn write_layer(store: &Store, contents: &Contents, unpacked: bool, task: &Ta
     writer.plain(&ZEROS)?;
     let (digest, size) = writer.gzip.finish()?.complete(None)?;
     let diff_id = DiffId(writer.tar.finish().1);
-    tree.map(|tree| tree.publish(&tree_path(store, &diff_id))).transpose()?;
+    tree.map(|tree| store.publish_tree(tree, &tree_path(store, &diff_id))).transpose()?;
     Ok(Layer { digest, diff_id, size, compression: Compression::Gzip })
 }
 

@@ -1,18 +1,44 @@
 //! Pins the base, and refuses one that the wheel cannot run on.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, bail};
 
 use crate::compat::Stack;
 use crate::elf;
 use crate::error::Failure;
-use crate::sources::{Base, Forge, Foundation, debian, pin_of};
+use crate::sources::{Base, Forge, Foundation, Package, debian, pin_of};
 use crate::spec::Spec;
 use crate::version::Dotted;
 
 /// The oldest glibc that conda-forge's Pythons run on.
 const PYTHON_GLIBC: (u32, u32) = (2, 17);
 
-pub fn pin(forge: &Forge, spec: &Spec) -> Result<Base> {
+/// Keeps `old` but for what the request's `changes`, or a freed name, move.
+pub fn choose(
+    forge: &Forge,
+    spec: &Spec,
+    old: Option<&Base>,
+    changes: &BTreeSet<&str>,
+    is_freed: impl Fn(&str) -> bool,
+) -> Result<Base> {
+    // A freed Debian package frees them all: the archive holds one version of each, and they go together.
+    let old = old.filter(|old| {
+        !changes.contains("base") && !is_freed("base") && !old.packages.iter().any(|it| is_freed(&it.name))
+    });
+    let locked: Vec<Package> = old.iter().flat_map(|old| &old.apt).filter(|it| !is_freed(&it.name)).cloned().collect();
+    let mut base = match old {
+        Some(old) if old.apt == locked && !changes.iter().any(|key| key.starts_with("apt.")) => return Ok(old.clone()),
+        Some(old) => Base { apt: Vec::new(), ..old.clone() },
+        None => pin(forge, spec)?,
+    };
+    if !spec.apt.packages.is_empty() {
+        base.apt = debian::choose(Foundation { forge, base: &base, python: &[] }, spec, &locked)?;
+    }
+    Ok(base)
+}
+
+fn pin(forge: &Forge, spec: &Spec) -> Result<Base> {
     let Some(line) = &spec.base.image else {
         let packages = debian::base_packages(forge)?;
         let libc = packages.iter().find(|package| package.name == "libc6").context("Debian's base has no libc6")?;
@@ -23,6 +49,7 @@ pub fn pin(forge: &Forge, spec: &Spec) -> Result<Base> {
             glibc: Dotted::leading(&libc.version)?,
             layers: 1,
             packages,
+            apt: Vec::new(),
         });
     };
     let location = &line.get_ref().0;
@@ -34,6 +61,7 @@ pub fn pin(forge: &Forge, spec: &Spec) -> Result<Base> {
         glibc: Dotted::new(0, 0),
         layers: image.layers.len(),
         packages: Vec::new(),
+        apt: Vec::new(),
     };
     let rootfs = Foundation { forge, base: &base, python: &[] }.base_files()?;
     let folders = ["/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64", "/usr/lib", "/lib"];

@@ -1,14 +1,14 @@
 //! Chooses the Python packages: the spec's pins, TensorFlow and NVIDIA's wheels, under the matrix's rules.
 
 use anyhow::{Context, Result, bail};
-use pep508_rs::Requirement;
+use pep508_rs::{MarkerEnvironment, MarkerEnvironmentBuilder, Requirement};
 
-use crate::compat::{CudaFrom, Matrix, Solution, Stack};
+use crate::compat::{CudaFrom, Matrix, Releases, Solution, Stack};
 use crate::error::{Exit, Failure};
 use crate::events;
 use crate::sources::pip::{self, Answer, Question, WheelName};
 use crate::sources::{Foundation, Package};
-use crate::spec::Spec;
+use crate::spec::{Pin, Spec};
 use crate::version::Dotted;
 
 pub struct Chooser<'a> {
@@ -19,43 +19,111 @@ pub struct Chooser<'a> {
 }
 
 impl Chooser<'_> {
-    pub fn choose(&self, local: Vec<Package>, locked: Vec<Package>) -> Result<Answer> {
-        let Stack { tensorflow, distribution, python, .. } = &self.solution.stack;
-        let glibc = &self.foundation.base.glibc;
-        if let Some(wheel) =
-            local.iter().find(|it| WheelName::parse(&it.file).and_then(|name| name.rank(python, glibc)).is_none())
-        {
-            let failure = Failure::unsatisfiable(format!(
-                "{} is not for Python {python} on x86-64 Linux with glibc {glibc}",
-                wheel.file
-            ));
-            bail!(failure.hint("set stack.python to the wheel's, or build the wheel for this one"));
-        }
-        // The resolver gives way on what comes last, so the user's packages come first.
-        let pins = self.spec.pip.packages.iter().filter_map(|pin| pin.get_ref().requirement());
-        let mut question = Question {
-            requirements: pins.map(Requirement::to_string).collect(),
-            preferences: locked.iter().map(|package| (package.name.clone(), package.version.clone())).collect(),
-            aliases: self
-                .matrix
-                .distributions
-                .iter()
-                .filter(|it| *it != distribution)
-                .map(|it| (it.clone(), tensorflow.to_string()))
-                .collect(),
-            exclude_newer: self.spec.pip.exclude_newer.as_ref().map(|time| time.0),
-            locked,
-            local,
-            ..Question::default()
+    pub fn choose(&self, locked: Vec<Package>) -> Result<Answer> {
+        let (stack, pins) = (&self.solution.stack, &self.spec.pins);
+        let tensorflow = self.tensorflow_alone()?;
+        let link = |link: &String| {
+            Ok(if link.contains("://") {
+                link.clone()
+            } else {
+                fs_err::canonicalize(self.spec.folder().join(link))?.display().to_string()
+            })
         };
-        if !question.local.iter().any(|wheel| wheel.name == *distribution) {
-            question.requirements.push(format!("{distribution}=={tensorflow}"));
+        // The solver has already held the release to any pin of TensorFlow.
+        let own = pins.requirements().map(|pin| pin.value).filter(|pin| !self.matrix.is_tensorflow(pin));
+        let mut question = Question {
+            // The resolver gives way on what comes last, so the user's packages come first.
+            requirements: own.map(|pin| pin.to_string()).collect(),
+            constraints: pins.constraints.iter().map(|pin| pin.value.to_string()).collect(),
+            preferences: locked.iter().map(|package| (package.name.clone(), package.version.clone())).collect(),
+            locked,
+            find_links: pins.find_links.iter().map(link).collect::<Result<_>>()?,
+            prereleases: pins.prereleases,
+            compiler: super::compiler::wanted(self.matrix, stack, self.foundation.base),
+            with_tensorflow: Some((self.spec.pip.build_with_tensorflow.clone(), self.ruled(&tensorflow, None).into())),
+            ..tensorflow.clone()
+        };
+        self.add_direct(&mut question)?;
+        if !question.local.iter().any(|wheel| wheel.name == stack.distribution) {
+            question.requirements.extend(tensorflow.requirements);
         }
         question.requirements.push("pip".into());
-        events::task("resolve Python packages", None, |_| {
+        if !self.spec.conda.packages.is_empty() {
+            question.aliases.extend(self.foundation.distributions()?);
+        }
+        let mut answer = events::task("resolve Python packages", None, |_| {
             self.add_cuda(&mut question)?;
             self.under_rules(&question, None).map_err(|error| self.blame(&question, error))
-        })
+        })?;
+        answer.aliases.retain(|name| self.matrix.distributions.contains(name));
+        self.check_hashes(&answer.packages)?;
+        Ok(answer)
+    }
+
+    fn tensorflow_alone(&self) -> Result<Question> {
+        let Stack { tensorflow, distribution, .. } = &self.solution.stack;
+        let others = self.matrix.distributions.iter().filter(|it| *it != distribution);
+        let mut question = Question {
+            aliases: others.map(|it| (it.clone(), tensorflow.to_string())).collect(),
+            exclude_newer: self.spec.pip.exclude_newer.as_ref().map(|time| time.0),
+            ..Question::default()
+        };
+        match self.spec.stack.tensorflow.get_ref() {
+            Releases::Wheel(path) => question.local.push(pip::local(self.foundation.forge, path)?),
+            _ => question.requirements.push(format!("{distribution}=={tensorflow}")),
+        }
+        Ok(question)
+    }
+
+    /// Adds the packages that are given by path or URL.
+    fn add_direct(&self, question: &mut Question) -> Result<()> {
+        let (python, glibc) = (self.foundation.python_version()?, &self.foundation.base.glibc);
+        let (full, short) = (python.to_string(), python.major_minor().to_string());
+        let image = MarkerEnvironment::try_from(MarkerEnvironmentBuilder {
+            implementation_name: "cpython",
+            implementation_version: &full,
+            os_name: "posix",
+            platform_machine: "x86_64",
+            platform_python_implementation: "CPython",
+            platform_release: "",
+            platform_system: "Linux",
+            platform_version: "",
+            python_full_version: &full,
+            python_version: &short,
+            sys_platform: "linux",
+        })?;
+        for pin in &self.spec.pins.wanted {
+            let Pin::Direct { origin, extras, marker } = &pin.value else { continue };
+            if !marker.evaluate(&image, &[]) {
+                continue;
+            }
+            let package = pip::direct(self.foundation, question, origin)?;
+            if WheelName::parse(&package.file).is_some_and(|name| name.rank(&python, glibc).is_none()) {
+                let failure = Failure::unsatisfiable(format!(
+                    "{} is not for Python {short} on x86-64 Linux with glibc {glibc}",
+                    package.file
+                ));
+                bail!(
+                    failure
+                        .at(pin.place.clone(), "")
+                        .hint("set stack.python to the wheel's, or build the wheel for this one")
+                );
+            }
+            question.requirements.extend((!extras.is_empty()).then(|| format!("{}{extras}", package.name)));
+            question.local.push(package);
+        }
+        Ok(())
+    }
+
+    fn check_hashes(&self, packages: &[Package]) -> Result<()> {
+        let is_refused =
+            |it: &&Package| self.spec.pins.hashes.get(&it.name).is_some_and(|hashes| !hashes.contains(&it.sha256));
+        let Some(Package { name, file, sha256, .. }) = packages.iter().find(is_refused) else { return Ok(()) };
+        let failure = Failure::unsatisfiable(format!("{file} has {sha256}, which is not among the hashes of {name}"));
+        let lines = self.spec.pins.requirements().filter(|pin| pin.value.name.as_ref() == name);
+        bail!(
+            lines.fold(failure, |failure, pin| failure.at(pin.place, "")).hint("if you trust that file, add its hash")
+        )
     }
 
     /// A version that the spec gives is exact. Otherwise the one that the release was built with is only preferred,
@@ -98,15 +166,17 @@ impl Chooser<'_> {
         Ok(())
     }
 
-    fn under_rules(&self, question: &Question, except: Option<&str>) -> Result<Answer> {
+    fn ruled(&self, question: &Question, except: Option<&str>) -> Question {
         let rules = self.solution.rules.iter().filter(|(rule, _)| Some(rule.name.as_str()) != except);
         // A constraint cannot name an extra; the solver has already refused pins that do.
-        let constraints = rules
-            .flat_map(|(_, bounds)| bounds)
-            .filter(|bound| bound.extras.is_empty())
-            .map(Requirement::to_string)
-            .collect();
-        pip::resolve(self.foundation, &Question { constraints, ..question.clone() })
+        let bounds = rules.flat_map(|(_, bounds)| bounds).filter(|bound| bound.extras.is_empty());
+        let mut question = question.clone();
+        question.constraints.extend(bounds.map(Requirement::to_string));
+        question
+    }
+
+    fn under_rules(&self, question: &Question, except: Option<&str>) -> Result<Answer> {
+        pip::resolve(self.foundation, &self.ruled(question, except))
     }
 
     /// Names the rule without which a conflict would go away, if there is one.
@@ -118,8 +188,10 @@ impl Chooser<'_> {
         let mentions = |requirement: &Requirement| said.to_lowercase().contains(requirement.name.as_ref());
         let mut failure =
             Failure::unsatisfiable(format!("the Python packages cannot be met for {}\n{said}", self.solution.stack));
-        for pin in self.spec.pip.packages.iter().filter(|pin| pin.get_ref().requirement().is_some_and(mentions)) {
-            failure = failure.at(self.spec.place(pin), "");
+        for pin in
+            self.spec.pins.requirements().chain(self.spec.pins.constraints.clone()).filter(|pin| mentions(&pin.value))
+        {
+            failure = failure.at(pin.place, "");
         }
         let mut suspects =
             self.solution.rules.iter().filter(|(_, bounds)| bounds.iter().any(mentions)).map(|(rule, _)| rule);

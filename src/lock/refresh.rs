@@ -1,12 +1,13 @@
 //! Brings a lock up to date with its spec, keeping all that is locked and still fits.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
 use rattler_conda_types::Subdir;
 
 use super::packages::Chooser;
-use super::request::local_wheels;
-use super::{FORMAT, Lock, Request, base, stack};
-use crate::compat::{CudaFrom, Matrix, Stack};
+use super::{Lock, Locks, Request, base, compiler, file, stack};
+use crate::compat::{CudaFrom, Matrix, Solution, Stack};
 use crate::error::{Failure, nearest};
 use crate::events;
 use crate::sources::{Base, Forge, Foundation, Package, conda, pip};
@@ -23,48 +24,75 @@ pub enum Update {
     All,
 }
 
+/// One image: its own spec, and its part of the lock.
+pub struct Variant {
+    pub spec: Spec,
+    pub lock: Lock,
+}
+
 /// Reads the spec's lock, and writes a new one where `update` calls for it.
-pub fn refresh(forge: &Forge, spec: &Spec, matrix: &Matrix, update: &Update) -> Result<Lock> {
-    let path = spec.lock_path();
-    let old = if *update == Update::All { Lock::read(&path).ok().flatten() } else { Lock::read(&path)? };
-    let wheels = local_wheels(forge, spec)?;
-    let request = Request::of(forge, spec, &wheels)?;
-    let stale = |why: String| {
-        Failure::failed(format!("{} {why}", path.display())).hint("run `imgforge lock`, and commit the result")
-    };
-    match (&old, update) {
-        (Some(old), Update::Forbidden | Update::Needed) if old.request == request => return Ok(old.clone()),
-        (Some(old), Update::Forbidden) => {
-            bail!(stale(format!("is stale: {} changed", list(old.request.changes(&request)))))
+pub fn refresh(forge: &Forge, spec: &Spec, matrix: &Matrix, update: &Update) -> Result<Vec<Variant>> {
+    let (path, specs) = (spec.lock_path(), spec.variants()?);
+    let old = if *update == Update::All { file::read(&path).unwrap_or_default() } else { file::read(&path)? };
+    let requests = specs.iter().map(|spec| Request::of(forge, spec)).collect::<Result<Vec<_>>>()?;
+    let mut changes: BTreeSet<&str> = (old.len() != specs.len()).then_some("the matrix").into_iter().collect();
+    for (spec, request) in specs.iter().zip(&requests) {
+        changes.extend(old.get(&spec.variant).map_or(["the matrix"].into(), |old| old.request.changes(request)));
+    }
+    let mut locks = match update {
+        Update::Forbidden | Update::Needed if changes.is_empty() => old,
+        Update::Forbidden => {
+            let why =
+                if old.is_empty() { "does not exist".into() } else { format!("is stale: {} changed", list(changes)) };
+            bail!(
+                Failure::failed(format!("{} {why}", path.display())).hint("run `imgforge lock`, and commit the result")
+            )
         }
-        (None, Update::Forbidden) => bail!(stale("does not exist".into())),
-        _ => {}
+        _ => {
+            let none = Locks::new();
+            let keeper = Keeper {
+                forge,
+                matrix,
+                old: if *update == Update::All { &none } else { &old },
+                freed: freed(&old, update)?,
+            };
+            let new = keeper.choose_all(&specs, &requests)?;
+            if new != old {
+                file::write(&new, spec.folder(), &path)?;
+                events::note(format!("wrote {}", path.display()));
+                report(&old, &new);
+            }
+            new
+        }
+    };
+    let variant = |spec: Spec| {
+        let mut lock = locks.remove(&spec.variant).expect("each variant is locked");
+        for package in &mut lock.pip {
+            if let Some(now) = package.folder().map(|folder| pip::local(forge, folder)).transpose()? {
+                (package.sha256, package.size) = (now.sha256, now.size);
+            }
+        }
+        Ok(Variant { spec, lock })
+    };
+    specs.into_iter().map(variant).collect()
+}
+
+fn report(old: &Locks, new: &Locks) {
+    for (name, lock) in new {
+        let name = (name.clone(), name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default());
+        old.get(&name.0)
+            .iter()
+            .flat_map(|old| old.changes(lock))
+            .for_each(|change| events::note(format!("  {}{change}", name.1)));
     }
-    let lock = choose(
-        forge,
-        spec,
-        matrix,
-        request,
-        wheels,
-        old.as_ref().filter(|_| *update != Update::All),
-        &freed(old.as_ref(), update)?,
-    )?;
-    if old.as_ref() != Some(&lock) {
-        lock.write(&path)?;
-        events::note(format!("wrote {}", path.display()));
-        old.iter().flat_map(|old| differences(old, &lock)).for_each(events::note);
-    }
-    Ok(lock)
 }
 
 /// The names that may move. `base` stands for the whole base.
-fn freed(old: Option<&Lock>, update: &Update) -> Result<Vec<String>> {
-    let (Some(old), Update::Named(names)) = (old, update) else { return Ok(Vec::new()) };
-    let known: Vec<String> = old
-        .packages()
-        .map(|package| pip::normalise(&package.name))
-        .chain(["base", "tensorflow"].map(String::from))
-        .collect();
+fn freed(old: &Locks, update: &Update) -> Result<Vec<String>> {
+    let (false, Update::Named(names)) = (old.is_empty(), update) else { return Ok(Vec::new()) };
+    let packages = old.values().flat_map(|lock| lock.packages().into_iter().map(|(_, it)| it).chain(&lock.compiler));
+    let known: Vec<String> =
+        packages.map(|it| pip::normalise(&it.name)).chain(["base", "tensorflow"].map(String::from)).collect();
     let names: Vec<String> = names.iter().map(|name| pip::normalise(name)).collect();
     if let Some(name) = names.iter().find(|name| !known.contains(name)) {
         let guess = nearest(name, known.iter().map(String::as_str)).map(|guess| format!("did you mean `{guess}`?"));
@@ -76,77 +104,91 @@ fn freed(old: Option<&Lock>, update: &Update) -> Result<Vec<String>> {
     Ok(names)
 }
 
-fn choose(
-    forge: &Forge,
-    spec: &Spec,
-    matrix: &Matrix,
-    request: Request,
-    wheels: Vec<Package>,
-    old: Option<&Lock>,
-    freed: &[String],
-) -> Result<Lock> {
-    let is_freed = |name: &str| freed.contains(&pip::normalise(name));
-    let kept =
-        |packages: &[Package]| -> Vec<Package> { packages.iter().filter(|it| !is_freed(&it.name)).cloned().collect() };
-    let old_stack = old.map(|old| &old.stack).filter(|stack| !is_freed("tensorflow") && !is_freed(&stack.distribution));
-    let solution = stack::choose(forge, spec, matrix, old_stack)?;
-    solution.warnings.iter().chain(&stack::cuda_to_bring(spec, &solution.stack)).for_each(events::warn);
-    let stack = &solution.stack;
+/// Chooses new locks that keep what they can of the old.
+struct Keeper<'a> {
+    forge: &'a Forge,
+    matrix: &'a Matrix,
+    old: &'a Locks,
+    freed: Vec<String>,
+}
 
-    // A freed Debian package frees them all: the archive holds one version of each, and they go together.
-    let old_base =
-        old.filter(|old| !old.request.changes(&request).contains("base") && !is_freed("base")).map(|old| &old.base);
-    let base = old_base
-        .filter(|base| kept(&base.packages) == base.packages)
-        .cloned()
-        .map_or_else(|| base::pin(forge, spec), Ok)?;
-    base::check(spec, &base, stack)?;
+impl Keeper<'_> {
+    fn is_freed(&self, name: &str) -> bool {
+        self.freed.contains(&pip::normalise(name))
+    }
 
-    let python_wanted = spec
-        .stack
-        .python
-        .as_ref()
-        .map(|line| &line.get_ref().0)
-        .filter(|it| it.parts().len() > 2)
-        .unwrap_or(&stack.python);
-    let python = match old {
-        Some(old)
-            if old.base.glibc == base.glibc
-                && kept(&old.python) == old.python
-                && old.foundation(forge).python_version()?.agrees(python_wanted) =>
-        {
-            old.python.clone()
+    fn kept(&self, old: Option<&Lock>, part: fn(&Lock) -> &Vec<Package>) -> Vec<Package> {
+        old.into_iter().flat_map(part).filter(|it| !self.is_freed(&it.name)).cloned().collect()
+    }
+
+    fn choose_all(&self, specs: &[Spec], requests: &[Request]) -> Result<Locks> {
+        // An impossible variant shows before anything is fetched for the others.
+        let solve = |spec: &Spec| {
+            let old = self.old.get(&spec.variant).map(|old| &old.stack);
+            let old = old.filter(|stack| !self.is_freed("tensorflow") && !self.is_freed(&stack.distribution));
+            stack::choose(self.forge, spec, self.matrix, old).map_err(|error| spec.in_matrix(error))
+        };
+        let solutions = specs.iter().map(solve).collect::<Result<Vec<_>>>()?;
+        let any = self.old.values().next();
+        let changes = any.map(|old| old.request.changes(&requests[0])).unwrap_or_default();
+        let base = base::choose(self.forge, &specs[0], any.map(|old| &old.base), &changes, |name| self.is_freed(name))?;
+        let mut locks = Locks::new();
+        for ((spec, request), solution) in specs.iter().zip(requests).zip(&solutions) {
+            let lock = match self.old.get(&spec.variant) {
+                Some(old) if old.request == *request && old.base == base && self.freed.is_empty() => old.clone(),
+                _ => self.choose(spec, request, solution, &base).map_err(|error| spec.in_matrix(error))?,
+            };
+            locks.insert(spec.variant.clone(), lock);
         }
-        _ => conda::solve(
-            forge,
-            Subdir::Linux64,
-            &[&python_spec(python_wanted)],
-            &base.glibc,
-            &old.map(|old| kept(&old.python)).unwrap_or_default(),
-        )?,
-    };
-    let cuda = conda_cuda(forge, stack, &base, &old.map(|old| kept(&old.cuda)).unwrap_or_default())?;
+        Ok(locks)
+    }
 
-    let chooser =
-        Chooser { foundation: Foundation { forge, base: &base, python: &python }, spec, matrix, solution: &solution };
-    // Another release goes back to the CUDA that it was built with.
-    let same_release = old.is_some_and(|old| {
-        old.stack.tensorflow == stack.tensorflow
-            && !old.request.changes(&request).iter().any(|key| key.starts_with("stack.cud"))
-    });
-    let mut locked = old.map(|old| kept(&old.pip)).unwrap_or_default();
-    locked.retain(|package| same_release || !package.name.starts_with("nvidia-"));
-    let answer = chooser.choose(wheels, locked)?;
-    Ok(Lock {
-        format: FORMAT,
-        aliases: answer.aliases,
-        request,
-        stack: chooser.settle(&answer.packages),
-        base,
-        python,
-        cuda,
-        pip: answer.packages,
-    })
+    fn choose(&self, spec: &Spec, request: &Request, solution: &Solution, base: &Base) -> Result<Lock> {
+        let (forge, matrix, stack, old) = (self.forge, self.matrix, &solution.stack, self.old.get(&spec.variant));
+        solution.warnings.iter().chain(&stack::cuda_to_bring(spec, stack)).for_each(events::warn);
+        base::check(spec, base, stack)?;
+        let changed =
+            |start: &str| old.is_none_or(|old| old.request.changes(request).iter().any(|key| key.starts_with(start)));
+        let given = spec.stack.python.as_ref().map(|line| &line.get_ref().0);
+        let version = given.filter(|it| it.parts().len() > 2).unwrap_or(&stack.python);
+        let mut python = self.kept(old, |old| &old.python);
+        let stands = |old: &Lock| {
+            old.base.glibc == base.glibc
+                && old.python == python
+                && old.foundation(forge).python_version().is_ok_and(|it| it.agrees(version))
+        };
+        if !old.is_some_and(stands) || changed("conda.") {
+            let own = python_spec(version);
+            let specs: Vec<&str> =
+                [own.as_str()].into_iter().chain(spec.conda.packages.iter().map(|it| it.0.as_str())).collect();
+            python = conda::solve(forge, Subdir::Linux64, &specs, &base.glibc, &python)?;
+        }
+        let cuda = conda_cuda(forge, stack, base, &self.kept(old, |old| &old.cuda))?;
+        let compiler = compiler::choose(forge, spec, matrix, stack, base, &self.kept(old, |old| &old.compiler))?;
+        let chooser = Chooser { foundation: Foundation { forge, base, python: &python }, spec, matrix, solution };
+        // Another release goes back to the CUDA that it was built with.
+        let same_release = old.is_some_and(|old| old.stack.tensorflow == stack.tensorflow) && !changed("stack.cud");
+        let mut locked = self.kept(old, |old| &old.pip);
+        locked.retain(|package| same_release || !package.name.starts_with("nvidia-"));
+        let mut answer = chooser.choose(locked)?;
+        for package in &mut answer.packages {
+            if let Some(key) = package.folder().map(|folder| pip::project_key(&forge.folder.join(folder))) {
+                (package.sha256, package.size) = (key, 0);
+            }
+        }
+        Ok(Lock {
+            format: file::FORMAT,
+            aliases: answer.aliases,
+            kernels: compiler::kernels(spec, matrix, stack),
+            request: request.clone(),
+            stack: chooser.settle(&answer.packages),
+            base: base.clone(),
+            python,
+            cuda,
+            pip: answer.packages,
+            compiler,
+        })
+    }
 }
 
 /// conda-forge has PyPy, and builds without the GIL, under the same name. Wheels are for neither.
@@ -166,23 +208,4 @@ fn conda_cuda(forge: &Forge, stack: &Stack, base: &Base, locked: &[Package]) -> 
     let mut packages = conda::solve(forge, Subdir::Linux64, &[&specs[0], &specs[1]], &base.glibc, locked)?;
     packages.retain(|package| ["cudatoolkit", "cudnn"].contains(&package.name.as_str()));
     Ok(packages)
-}
-
-fn differences(old: &Lock, new: &Lock) -> Vec<String> {
-    let lists = |lock: &Lock| [lock.base.packages.clone(), lock.python.clone(), lock.cuda.clone(), lock.pip.clone()];
-    let mut lines = Vec::new();
-    for (old, new) in lists(old).iter().zip(&lists(new)) {
-        for package in new {
-            match old.iter().find(|it| it.name == package.name) {
-                None => lines.push(format!("  added {} {}", package.name, package.version)),
-                Some(was) if was.version != package.version => {
-                    lines.push(format!("  changed {} {} -> {}", package.name, was.version, package.version))
-                }
-                Some(_) => {}
-            }
-        }
-        let gone = old.iter().filter(|was| new.iter().all(|it| it.name != was.name));
-        lines.extend(gone.map(|was| format!("  removed {} {}", was.name, was.version)));
-    }
-    lines
 }

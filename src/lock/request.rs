@@ -1,53 +1,73 @@
 //! What a spec asks of its lock, by meaning: editing a comment, a tag or the order of pins changes nothing here.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::compiler::may_need_nvcc;
 use crate::compat::Releases;
-use crate::error::redact;
+use crate::digest::Digest;
+use crate::error::{Failure, redact};
+use crate::net::without_credentials;
 use crate::oci::Location;
-use crate::sources::{Forge, Package, pin_of, pip};
-use crate::spec::{Pin, Spec};
+use crate::sources::{Forge, pin_of, pip};
+use crate::spec::{Origin, Pin, Spec};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Request(BTreeMap<String, BTreeSet<String>>);
 
 impl Request {
-    /// `wheels` are those that the spec gives by path.
-    pub fn of(forge: &Forge, spec: &Spec, wheels: &[Package]) -> Result<Self> {
-        let mut request = Self::default();
-        let mut add = |key: &str, value: &dyn std::fmt::Display| {
-            request.0.entry(key.into()).or_default().insert(redact(&value.to_string()))
-        };
-        let stack = &spec.stack;
-        add("stack.tensorflow", stack.tensorflow.get_ref());
-        stack.python.iter().for_each(|it| _ = add("stack.python", &it.get_ref().0));
-        stack.cuda.iter().for_each(|it| _ = add("stack.cuda", it.get_ref()));
-        stack.cudnn.iter().for_each(|it| _ = add("stack.cudnn", it.get_ref()));
-        stack.cuda_from.iter().for_each(|it| _ = add("stack.cuda-from", it.get_ref()));
-        stack.allow.iter().for_each(|it| _ = add("stack.allow", it.get_ref()));
-        spec.target.gpus.iter().for_each(|it| _ = add("target.gpus", &it.get_ref().trim().to_lowercase()));
-        spec.target.driver.iter().for_each(|it| _ = add("target.driver", it.get_ref()));
-        spec.pip
-            .packages
-            .iter()
-            .filter_map(|pin| pin.get_ref().requirement())
-            .for_each(|it| _ = add("pip.packages", it));
-        spec.pip.exclude_newer.iter().for_each(|it| _ = add("pip.exclude-newer", &it.0));
-        for wheel in wheels {
-            add("local wheels", &format!("{} {}", wheel.path.clone().unwrap_or_default().display(), wheel.sha256));
+    pub fn of(forge: &Forge, spec: &Spec) -> Result<Self> {
+        let (mut request, stack, pins) = (Self::default(), &spec.stack, &spec.pins);
+        request.add("stack.tensorflow", [stack.tensorflow.get_ref()]);
+        request.add("stack.python", stack.python.iter().map(|it| &it.get_ref().0));
+        request.add("stack.cuda", stack.cuda.iter().map(|it| it.get_ref()));
+        request.add("stack.cudnn", stack.cudnn.iter().map(|it| it.get_ref()));
+        request.add("stack.cuda-from", stack.cuda_from.iter().map(|it| it.get_ref()));
+        request.add("stack.allow", stack.allow.iter().map(|it| it.get_ref()));
+        request.add("target.gpus", spec.target.gpus.iter().map(|it| it.get_ref().trim().to_lowercase()));
+        request.add("target.driver", spec.target.driver.iter().map(|it| it.get_ref()));
+        request.add("pip.packages", pins.wanted.iter().map(|pin| &pin.value));
+        request.add("pip.constraints", pins.constraints.iter().map(|pin| &pin.value));
+        request.add("pip hashes", (!pins.hashes.is_empty()).then(|| Digest::of_json(&pins.hashes)));
+        request.add("pip --pre", pins.prereleases.then_some(true));
+        request.add("pip.exclude-newer", spec.pip.exclude_newer.iter().map(|it| it.0));
+        request.add("pip.build-with-tensorflow", &spec.pip.build_with_tensorflow);
+        for index in &spec.pip.indexes {
+            request.add(
+                "pip.indexes",
+                index.packages.iter().map(|name| format!("{} from {}", pip::normalise(name), index.name)),
+            );
         }
-        match spec.base.image.as_ref().map(|image| &image.get_ref().0) {
-            None => add("base", &"debian 12"),
-            Some(remote @ Location::Registry(_)) => add("base", remote),
+        request.add("conda.packages", spec.conda.packages.iter().map(|it| &it.0));
+        request.add("apt.packages", spec.apt.packages.iter().map(|it| it.get_ref().0.to_lowercase()));
+        for source in &spec.apt.sources {
+            let (key, _) = Digest::of_file(&spec.existing(&source.key, source.key.get_ref())?)?;
+            let components = crate::version::list(source.components.iter().map(|it| &it.0));
+            request.add(
+                "apt.sources",
+                [format!("{} {} {components} {key}", without_credentials(&source.url.0), source.suite.0)],
+            );
+        }
+        let compiled = spec.ops.iter().map(|op| op.get_ref()).filter(|op| op.prebuilt.is_none());
+        request.add("ops", compiled.map(|op| if may_need_nvcc(op) { "cuda" } else { "c++" }));
+        request.add("local packages", local_packages(spec)?);
+        let base = match spec.base.image.as_ref().map(|image| &image.get_ref().0) {
+            None => "debian 12".to_owned(),
+            Some(remote @ Location::Registry(_)) => remote.to_string(),
             // An image on this machine is like a wheel by path: the lock follows it.
-            Some(local) => {
-                add("base", &format!("{local} {}", pin_of(local, &forge.image(&local.under(&forge.folder))?)))
-            }
+            Some(local) => format!("{local} {}", pin_of(local, &forge.image(&local.under(&forge.folder))?)),
         };
+        request.add("base", [base]);
         Ok(request)
+    }
+
+    fn add<T: Display>(&mut self, key: &str, values: impl IntoIterator<Item = T>) {
+        for value in values {
+            self.0.entry(key.into()).or_default().insert(redact(&value.to_string()));
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -65,18 +85,33 @@ impl Request {
     }
 }
 
-/// The wheels that the spec gives by path, TensorFlow's among them.
-pub fn local_wheels(forge: &Forge, spec: &Spec) -> Result<Vec<Package>> {
-    let mut wheels = Vec::new();
+/// Each path that the spec installs from, with its hash.
+fn local_packages(spec: &Spec) -> Result<Vec<String>> {
+    let mut paths: Vec<_> = spec
+        .pins
+        .wanted
+        .iter()
+        .filter_map(|pin| match &pin.value {
+            Pin::Direct { origin: Origin::Path(path), .. } => Some((path, pin.place.clone())),
+            _ => None,
+        })
+        .collect();
     if let Releases::Wheel(path) = spec.stack.tensorflow.get_ref() {
-        spec.existing(&spec.stack.tensorflow, path)?;
-        wheels.push(pip::local_wheel(forge, path)?);
+        paths.push((path, spec.place(&spec.stack.tensorflow)));
     }
-    for pin in &spec.pip.packages {
-        if let Pin::Wheel(path) = pin.get_ref() {
-            spec.existing(pin, path)?;
-            wheels.push(pip::local_wheel(forge, path)?);
-        }
-    }
-    Ok(wheels)
+    let hashed = paths.into_iter().map(|(path, place)| {
+        let full = spec.folder().join(path);
+        ensure!(
+            full.exists(),
+            Failure::usage(format!("{} does not exist", full.display()))
+                .at(place, "")
+                .hint("paths are relative to the spec")
+        );
+        Ok(format!(
+            "{} {}",
+            path.display(),
+            if full.is_dir() { pip::project_key(&full) } else { Digest::of_file(&full)?.0 }
+        ))
+    });
+    hashed.collect()
 }

@@ -19,7 +19,7 @@ use crate::error::Failure;
 use crate::events::Task;
 use crate::store::Store;
 
-const ATTEMPTS: u32 = 5;
+pub const ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// How long a server may stay silent.
@@ -29,6 +29,8 @@ pub const USER_AGENT: &str = concat!("imgforge/", env!("CARGO_PKG_VERSION"));
 #[derive(Default)]
 pub struct Net {
     pub offline: bool,
+    /// The registries that may speak plain HTTP, beside those on loopback.
+    pub insecure: Vec<String>,
     pub downloaded: AtomicU64,
     pub uploaded: AtomicU64,
     /// Made on first use: reading the certificates is slow beside a build that has nothing to do.
@@ -36,13 +38,13 @@ pub struct Net {
 }
 
 impl Net {
-    pub fn new(offline: bool) -> Self {
+    pub fn new(offline: bool, insecure: Vec<String>) -> Self {
         #[expect(
             deprecated,
             reason = "ring lacks post-quantum key exchange, but the other provider takes minutes to build"
         )]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        Self { offline, ..Self::default() }
+        Self { offline, insecure, ..Self::default() }
     }
 
     /// Refuses under `--offline`. `what` is the thing that would have been fetched.
@@ -56,9 +58,7 @@ impl Net {
         if let Some(client) = self.client.get() {
             return Ok(client);
         }
-        // Decompression is off: other crates switch it on, and it would change the bytes that we hash.
-        let builder = Client::builder().user_agent(USER_AGENT).no_gzip().no_deflate().http1_only();
-        let client = builder.connect_timeout(Duration::from_secs(20)).timeout(SILENCE).build()?;
+        let client = client_builder().build()?;
         Ok(self.client.get_or_init(|| client))
     }
 
@@ -149,6 +149,19 @@ pub struct Expected<'a> {
     pub size: Option<u64>,
 }
 
+pub fn client_builder() -> reqwest::blocking::ClientBuilder {
+    // Decompression is off: other crates switch it on, and it would change the bytes that we hash.
+    let builder = Client::builder().user_agent(USER_AGENT).no_gzip().no_deflate().http1_only();
+    builder.connect_timeout(Duration::from_secs(20)).timeout(SILENCE)
+}
+
+/// Does `work` again where the body of an answer was cut short, which `retry` does not see.
+pub fn again<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
+    let is_cut =
+        |error: &anyhow::Error| error.chain().any(|cause| cause.is::<std::io::Error>()) && !error.is::<Failure>();
+    (1..ATTEMPTS).map(|_| work()).find(|result| !result.as_ref().is_err_and(is_cut)).unwrap_or_else(work)
+}
+
 pub fn from_offset(request: RequestBuilder, offset: u64) -> RequestBuilder {
     if offset == 0 { request } else { request.header(header::RANGE, format!("bytes={offset}-")) }
 }
@@ -188,7 +201,11 @@ pub fn without_credentials(url: &Url) -> Url {
 
 /// Gives `url` the credentials of the first of `known` that is the same server.
 pub fn with_credentials_of<'a>(mut url: Url, known: impl IntoIterator<Item = &'a Url>) -> Url {
-    if let Some(known) = known.into_iter().find(|known| known.origin() == url.origin() && known.has_authority()) {
+    if let Some(known) = known.into_iter().find(|known| {
+        !known.username().is_empty()
+            && known.authority().rsplit('@').next() == Some(url.authority())
+            && known.scheme() == url.scheme()
+    }) {
         let _ = url.set_username(known.username());
         let _ = url.set_password(known.password());
     }

@@ -11,6 +11,8 @@ use crate::store::Store;
 
 /// The limit on a manifest or a config, as registries set it.
 pub const MAX_JSON: u64 = 4 << 20;
+/// Names the stack of an image that imgforge built.
+pub const STACK_LABEL: &str = "imgforge.stack";
 pub const MANIFEST_TYPES: [&str; 4] = [
     "application/vnd.oci.image.manifest.v1+json",
     "application/vnd.docker.distribution.manifest.v2+json",
@@ -127,6 +129,17 @@ impl Image {
 
     pub fn settings(&self) -> Settings {
         serde_json::from_value(self.config_json()["config"].take()).unwrap_or_default()
+    }
+
+    pub fn stack(&self) -> Option<String> {
+        self.config_json()["config"]["Labels"][STACK_LABEL].as_str().map(Into::into)
+    }
+
+    pub fn is_for_gpu(&self) -> bool {
+        self.stack().map_or_else(
+            || self.settings().variable("NVIDIA_VISIBLE_DEVICES").is_some(),
+            |stack| stack.contains("CUDA"),
+        )
     }
 
     pub fn size(&self) -> u64 {

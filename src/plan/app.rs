@@ -6,20 +6,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::ignore::Patterns;
 use crate::error::Failure;
 use crate::events::size;
+use crate::folder::{self, Patterns};
 use crate::layer::{Contents, Data, Node};
 use crate::sources::Forge;
-use crate::spec::{Spec, read_text};
+use crate::spec::Spec;
 use crate::version::list;
 
 pub const FOLDER: &str = "/app";
 const MAX_SIZE: u64 = 200_000_000;
-/// The file by which a folder that `render` wrote is known.
-pub const CONTEXT_MARK: &str = ".imgforge-context";
-/// A folder that holds one of these is a cache, a virtual environment, an image or a build context.
-const MARKS: [&str; 4] = ["CACHEDIR.TAG", "pyvenv.cfg", "oci-layout", CONTEXT_MARK];
 
 pub fn contents(forge: &Forge, spec: &Spec, outputs: &[PathBuf]) -> Result<Option<Contents>> {
     let mut contents = Contents::default();
@@ -32,18 +28,12 @@ pub fn contents(forge: &Forge, spec: &Spec, outputs: &[PathBuf]) -> Result<Optio
             );
         }
         let patterns = patterns(spec, &root)?;
-        let own = [spec.path.clone(), spec.lock_path(), forge.store.root().join("..")];
+        let mut own = vec![spec.path.clone(), spec.lock_path(), forge.store.root().join("..")];
+        own.extend(spec.model.iter().map(|model| spec.folder().join(model.path.get_ref())));
         let own: Vec<PathBuf> = own.iter().chain(outputs).filter_map(|path| path.canonicalize().ok()).collect();
-        let is_litter = |path: &Path| {
-            [".git", "__pycache__", ".DS_Store"].iter().any(|name| path.ends_with(name))
-                || path.is_dir() && MARKS.iter().any(|mark| path.join(mark).exists())
-        };
-        let walked = Contents::from_folder(&root, |name, path| {
-            let left_out = patterns.verdict(name) == Some(false) && !(path.is_dir() && patterns.may_keep_below(name));
-            !left_out && !own.iter().any(|it| it == path) && (patterns.names(name) || !is_litter(path))
-        })?;
+        let files = folder::list(&root, &patterns, |_, path| own.iter().any(|it| it == path))?;
         contents.insert(FOLDER, Node::Folder { open: false })?;
-        contents.merge(walked, |name| (patterns.verdict(name) != Some(false)).then(|| format!("{FOLDER}/{name}")))?;
+        contents.merge(files, |name| Some(format!("{FOLDER}/{name}")))?;
         check_size(spec, &contents)?;
         check_credentials(&contents, &patterns)?;
     }
@@ -53,14 +43,7 @@ pub fn contents(forge: &Forge, spec: &Spec, outputs: &[PathBuf]) -> Result<Optio
 }
 
 fn patterns(spec: &Spec, root: &Path) -> Result<Patterns> {
-    let mut patterns = Patterns::default();
-    let file = root.join(".dockerignore");
-    let text = if file.exists() { read_text(&file)? } else { String::new() };
-    for (index, line) in text.lines().enumerate() {
-        patterns
-            .add(line, false)
-            .map_err(|error| Failure::usage(format!("{}:{}: {error}", file.display(), index + 1)))?;
-    }
+    let mut patterns = folder::dockerignore(root)?;
     for (lines, keeps) in [(&spec.app.exclude, false), (&spec.app.include, true)] {
         for line in lines {
             patterns.add(line.get_ref(), keeps).map_err(|error| spec.fault(line, error.to_string(), ""))?;

@@ -9,10 +9,27 @@ use serde_json::{Value, json};
 use super::links::CUDA_HOME;
 use super::{Plan, app};
 use crate::error::Failure;
-use crate::layer::MTIME;
-use crate::oci::Image;
+use crate::layer::{Contents, MTIME, Node};
+use crate::oci::{Image, STACK_LABEL};
+use crate::probe;
 use crate::runtime::{DRIVER_FOLDER, SYSTEM_PATH};
-use crate::sources::PREFIX;
+use crate::sources::{PREFIX, stamp};
+use crate::spec::{Platform, Spec};
+
+const LAUNCHER: &str = include_str!("../../templates/probe/launch.py");
+
+fn has_launcher(spec: &Spec) -> bool {
+    spec.target.platform.is_some() && !spec.app.command.is_empty()
+}
+
+pub(super) fn add_launcher(spec: &Spec, contents: &mut Contents) -> Result<()> {
+    if has_launcher(spec) {
+        let settings = json!({ "platform": spec.target.platform, "command": spec.app.command, "args": spec.app.args });
+        contents.insert(&format!("{}/launch.py", probe::FOLDER), Node::text(LAUNCHER))?;
+        contents.insert(&format!("{}/launch.json", probe::FOLDER), Node::text(format!("{settings:#}\n")))?;
+    }
+    Ok(())
+}
 
 #[derive(Serialize)]
 pub struct Config {
@@ -31,6 +48,7 @@ impl Plan<'_> {
         let mut env: BTreeMap<String, String> = pairs.map(|(name, value)| (name.into(), value.into())).collect();
         let mut defaults = vec![("PATH", SYSTEM_PATH), ("LANG", "C.UTF-8"), ("PYTHONUNBUFFERED", "1")];
         let mut paths = vec![("PATH", format!("{PREFIX}/bin"))];
+        defaults.extend((!spec.ops.is_empty()).then_some(("IMGFORGE_OPS_DIR", probe::OPS)));
         if stack.cuda.is_some() {
             defaults.extend([("NVIDIA_VISIBLE_DEVICES", "all"), ("NVIDIA_DRIVER_CAPABILITIES", "compute,utility")]);
             paths.insert(0, ("PATH", format!("{CUDA_HOME}/bin:/usr/local/nvidia/bin")));
@@ -44,9 +62,15 @@ impl Plan<'_> {
         }
         env.extend(spec.image.env.iter().map(|(name, value)| (name.0.clone(), value.clone())));
 
-        let mut labels = BTreeMap::from([("imgforge.stack".to_owned(), stack.to_string())]);
+        let mut labels = BTreeMap::from([(STACK_LABEL.to_owned(), stack.to_string())]);
         labels.extend(spec.image.labels.clone());
-        let (entrypoint, args) = (spec.app.command.clone(), spec.app.args.clone());
+        let launcher = vec![format!("{PREFIX}/bin/python"), format!("{}/launch.py", probe::FOLDER)];
+        let entrypoint = if has_launcher(spec) { launcher } else { spec.app.command.clone() };
+        let args = if spec.target.platform == Some(Platform::Sagemaker) {
+            vec!["train".into()]
+        } else {
+            spec.app.args.clone()
+        };
         Config {
             env,
             labels,
@@ -79,10 +103,10 @@ impl Plan<'_> {
         let created = created.ok_or_else(|| {
             Failure::usage(format!("SOURCE_DATE_EPOCH is `{epoch}`")).hint("set it to seconds since 1970")
         })?;
-        let names = base.layers.iter().map(|_| "base").chain(self.steps.iter().map(|step| step.name.as_str()));
         let constant = jiff::Timestamp::from_second(MTIME as i64)?;
-        let history: Vec<Value> =
-            names.map(|name| json!({ "created": constant, "created_by": format!("imgforge: {name}") })).collect();
+        // `--cache-from` finds a layer by its key.
+        let entry = |(name, key): (&str, Option<_>)| json!({ "created": constant, "created_by": format!("imgforge: {name}"), "comment": key.map(|key| stamp(&key).to_string()).unwrap_or_default() });
+        let history: Vec<Value> = self.layers().into_iter().map(entry).collect();
         Ok(json!({ "created": created, "config": config, "history": history }))
     }
 }

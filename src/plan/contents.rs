@@ -1,14 +1,17 @@
-//! The files of each step.
+//! The files and the layer of each step.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::{COMPILE, Plan, Step, Work, links};
+use super::{Plan, Step, Work, app, bytecode, links, ops};
 use crate::digest::Digest;
+use crate::error::Failure;
 use crate::layer::{Contents, Layer, Node, Rootfs};
-use crate::runtime::{INPUTS, Job};
-use crate::sources::{PREFIX, conda, pip};
+use crate::runtime::{Job, step_variables};
+use crate::sources::{Made, conda, pip};
+use crate::spec::Run;
 
 /// Where conda's CUDA libraries go.
 const CUDA_PREFIX: &str = "/opt/cuda";
@@ -19,19 +22,42 @@ const UNUSED: [&str; 6] = ["libnpp", "libnvgraph", "libnvjpeg", "libcusolverMg",
 pub type Listing = BTreeMap<String, Vec<(String, Option<u32>)>>;
 
 impl Plan<'_> {
-    /// `layer_of` gives the layer of another step, which bytecode is compiled in.
-    pub fn contents(&self, step: &Step, layer_of: &dyn Fn(&Step) -> Result<Layer>) -> Result<Contents> {
+    /// The step's layer, made now unless it is known.
+    pub fn layer(&self, step: &Step) -> Result<Made> {
+        let is_run_in = !self.spec.run.is_empty()
+            || self.steps.iter().any(|it| matches!(&it.work, Work::Ops(ops) if ops.iter().any(|op| op.sees(step))));
+        let unpacked = self.to_run || is_run_in || matches!(step.work, Work::Python);
+        self.foundation.forge.layer(&step.name, &step.key, unpacked, || {
+            if matches!(step.work, Work::Links) {
+                // Their listings then come from the store, and no archive is read twice.
+                self.steps.iter().filter(|it| it.is_listed()).try_for_each(|it| self.layer(it).map(drop))?;
+            }
+            self.contents(step)
+        })
+    }
+
+    /// The base's layers and those of `steps`, in the store, for a job to run in.
+    pub(super) fn layers_of<'s>(&self, steps: impl Iterator<Item = &'s Step>) -> Result<Vec<Layer>> {
+        let mut layers = self.foundation.base_layers()?;
+        layers.extend(steps.map(|step| Ok(self.layer(step)?.layer)).collect::<Result<Vec<_>>>()?);
+        self.foundation.forge.bring(&layers)?;
+        Ok(layers)
+    }
+
+    pub fn contents(&self, step: &Step) -> Result<Contents> {
         let (foundation, forge) = (self.foundation, self.foundation.forge);
         let mut contents = Contents::default();
         match &step.work {
             Work::Python => return foundation.python_contents(),
             Work::Links => return links::contents(self),
-            Work::Ready(ready) => return on_base(&foundation.base_files()?, ready.clone()),
-            Work::Bytecode { distributions, of } => {
-                let mut layers = foundation.layers()?;
-                layers.extend(of.iter().map(|index| layer_of(&self.steps[*index])).collect::<Result<Vec<_>>>()?);
-                return self.compile(step, &layers, distributions);
+            // A runner with an empty cache can then push a new app without the base's files.
+            Work::Ready(ready) if ready.iter().all(|(path, _)| Path::new(path).starts_with(&app::FOLDER[1..])) => {
+                return Ok(ready.clone());
             }
+            Work::Ready(ready) => return on_base(&foundation.base_files()?, ready.clone()),
+            Work::Bytecode(packages) => return bytecode::contents(foundation, &step.name, packages),
+            Work::Ops(sources) => return ops::contents(self, sources),
+            Work::Run(run) => return self.run(step, run),
             Work::Wheels(packages) => {
                 crate::parallel::map(packages, crate::sources::DOWNLOADS, |package| {
                     pip::wheel_of(foundation, package)
@@ -70,7 +96,7 @@ impl Plan<'_> {
         let store = &self.foundation.forge.store;
         store.remember(&listing_key(step), || {
             let Work::Wheels(packages) = &step.work else {
-                self.contents(step, &|_| unreachable!("only bytecode is made in other layers"))?;
+                self.contents(step)?;
                 return store.record(&listing_key(step)).context("a new listing is gone from the cache");
             };
             let listed = crate::parallel::map(packages, crate::sources::DOWNLOADS, |package| {
@@ -81,16 +107,36 @@ impl Plan<'_> {
         })
     }
 
-    fn compile(&self, step: &Step, layers: &[Layer], distributions: &[String]) -> Result<Contents> {
-        let forge = self.foundation.forge;
-        let (python, script) = (format!("{PREFIX}/bin/python"), format!("{INPUTS}/compile_bytecode.py"));
-        let mut inputs = Contents::default();
-        inputs.insert(&script, Node::text(COMPILE))?;
-        let mut job = Job::step(layers, inputs, &[&python, "-S", &script, "--tar"]);
-        job.command.extend_from_slice(distributions);
-        let runtime = forge.runtime()?;
-        forge.queue(&forge.cores, &format!("compile {}", step.name), None, |_| {
-            job.collect(runtime, &forge.store, |_| true)
+    /// The command of a `[[run]]` step, with its environment.
+    pub fn run_command(&self, run: &Run) -> Result<Vec<String>> {
+        let env = self
+            .config(&self.foundation.base_image()?.0)
+            .env
+            .into_iter()
+            .map(|(name, value)| format!("{name}={value}"));
+        let shell = ["/bin/sh", "-ec", &run.command].map(String::from);
+        Ok(["/usr/bin/env".to_owned(), "--".to_owned()]
+            .into_iter()
+            .chain(step_variables())
+            .chain(env)
+            .chain(shell)
+            .collect())
+    }
+
+    fn run(&self, step: &Step, run: &Run) -> Result<Contents> {
+        let (forge, layers) =
+            (self.foundation.forge, self.layers_of(self.steps.iter().take_while(|it| it.key != step.key))?);
+        let job =
+            Job { command: self.run_command(run)?, log_lines: 60, ..Job::step(&layers, Contents::default(), &[]) };
+        let (job, runtime) = (if run.network { job.online()? } else { job }, forge.runtime()?);
+        forge.queue(&forge.cores, &step.name, None, |_| job.changes(runtime, &forge.store)).map_err(|error| {
+            let failure = Failure::failed(format!("`{}` failed: {error:#}", run.command));
+            if run.network {
+                failure
+            } else {
+                failure.hint("a [[run]] step has no network, unless it has network = true")
+            }
+            .into()
         })
     }
 }

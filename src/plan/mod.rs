@@ -1,30 +1,33 @@
 //! What goes into an image, layer by layer. Both builders work from this, so no rule about the image is in either.
 
 mod app;
+mod bytecode;
 mod config;
 mod contents;
 mod files;
-mod ignore;
 mod links;
+mod model;
+mod ops;
 mod wheels;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-pub use app::CONTEXT_MARK;
+pub use bytecode::COMPILE;
 pub use config::Config;
 
 use crate::digest::Digest;
+use crate::error::Failure;
 use crate::layer::{Contents, Node};
-use crate::lock::Lock;
+use crate::lock::{EMBEDDED, Lock, Variant};
 use crate::probe;
+use crate::runtime::CHANGES;
 use crate::sources::{Forge, Foundation, Package, identities};
-use crate::spec::Spec;
+use crate::spec::{Run, Spec};
 
 /// Engines allow more, but each layer slows every file lookup, and an overlay's options must fit in one page.
 const MAX_LAYERS: usize = 40;
-pub const COMPILE: &str = include_str!("../../templates/compile_bytecode.py");
 
 pub struct Plan<'a> {
     pub spec: &'a Spec,
@@ -32,6 +35,8 @@ pub struct Plan<'a> {
     pub foundation: Foundation<'a>,
     /// The layers above the base, from least to most often changed.
     pub steps: Vec<Step>,
+    /// Whether the image will be tested or run here, so that each layer is unpacked in the pass that writes it.
+    pub to_run: bool,
 }
 
 pub struct Step {
@@ -44,16 +49,15 @@ pub struct Step {
 pub enum Work {
     Python,
     /// The runtime libraries of a conda package of CUDA.
-    Conda(Package),
+    Conda(Box<Package>),
     Wheels(Vec<Package>),
-    /// Compiles the distributions that are named, which lie in the steps `of`; or, with none, the standard library.
-    Bytecode {
-        distributions: Vec<String>,
-        of: Vec<usize>,
-    },
+    /// Compiles these packages; or, with none, the standard library.
+    Bytecode(Vec<Package>),
     Files(Vec<files::Source>),
     /// The loader's cache, and the links by which TensorFlow finds CUDA's tools.
     Links,
+    Ops(Vec<ops::Source>),
+    Run(Run),
     /// Files that are at hand.
     Ready(Contents),
 }
@@ -64,7 +68,7 @@ impl Step {
     }
 
     /// Whether the links layer is made from this one's listing.
-    pub fn is_listed(&self) -> bool {
+    fn is_listed(&self) -> bool {
         matches!(self.work, Work::Conda(_) | Work::Wheels(_) | Work::Files(_))
     }
 
@@ -77,57 +81,72 @@ impl Step {
     }
 }
 
+fn keys<'a>(steps: impl IntoIterator<Item = &'a Step>) -> Vec<Digest> {
+    steps.into_iter().map(|step| step.key).collect()
+}
+
 impl<'a> Plan<'a> {
     /// `outputs` are the paths that this run writes, which are no part of the app.
-    pub fn new(forge: &'a Forge, spec: &'a Spec, lock: &'a Lock, outputs: &[PathBuf]) -> Result<Self> {
-        let foundation = lock.foundation(forge);
-        let base = lock.base.key();
-        let ready = |name: &str, contents: Contents| {
-            anyhow::Ok(Step::new(name, &("ready", base, contents.fingerprint()?), Work::Ready(contents)))
-        };
-        let mut last = vec![ready("lock and probe", record(spec, lock)?)?];
-        last.extend(app::contents(forge, spec, outputs)?.map(|contents| ready("app", contents)).transpose()?);
-
+    pub fn new(forge: &'a Forge, Variant { spec, lock }: &'a Variant, outputs: &[PathBuf]) -> Result<Self> {
+        let (foundation, base) = (lock.foundation(forge), lock.base.key());
+        let mut last = Vec::new();
+        let ready = [
+            ("model", model::contents(spec)?),
+            ("lock and probe", Some(record(spec, lock)?)),
+            ("app", app::contents(forge, spec, outputs)?),
+        ];
+        for (name, contents) in ready.into_iter().filter_map(|(name, contents)| Some((name, contents?))) {
+            last.push(Step::new(name, &("ready", base, contents.fingerprint()?), Work::Ready(contents)));
+        }
         let mut steps = vec![Step { name: "python".into(), key: foundation.python_key(), work: Work::Python }];
-        steps.extend(lock.cuda.iter().map(|it| Step::new(&it.name, &("cuda", it.identity()), Work::Conda(it.clone()))));
+        steps.extend(
+            lock.cuda.iter().map(|it| Step::new(&it.name, &("cuda", it.identity()), Work::Conda(it.clone().into()))),
+        );
         let sources = spec.files.iter().map(|file| files::Source::of(spec, file)).collect::<Result<Vec<_>>>()?;
-        let bytecode = spec.pip.bytecode != Some(false);
-        let partitions = if bytecode { wheels::bytecode_partitions(lock) } else { Vec::new() };
-        let fixed = lock.base.layers + steps.len() + partitions.len() + last.len() + 1 + sources.len().min(1);
-        for (name, packages) in wheels::layers(lock, MAX_LAYERS.saturating_sub(fixed)) {
-            // A wheel that is built here depends on what it is built on.
-            let built_on = packages.iter().any(|it| !it.build.is_empty()).then(|| (base, foundation.python_key()));
+        let bytecode = if spec.pip.bytecode == Some(false) { Vec::new() } else { bytecode::steps(foundation, lock) };
+
+        // Wheels and files share layers when there is no room for one each.
+        let others = lock.base.steps().len() + 1 + spec.ops.len().min(1) + spec.run.len() + last.len();
+        let room = |taken: usize| MAX_LAYERS.saturating_sub(others + taken);
+        for (name, packages) in wheels::layers(lock, room(steps.len() + bytecode.len() + sources.len().min(1))) {
             steps.push(Step::new(
                 name,
-                &("wheels", &lock.stack.python, identities(&packages), built_on),
+                &("wheels", &lock.stack.python, wheels::key(foundation, &packages)),
                 Work::Wheels(packages),
             ));
         }
-        for (name, distributions) in partitions {
-            let holds = |step: &Step| matches!(&step.work, Work::Wheels(packages) if packages.iter().any(|it| distributions.contains(&it.name)));
-            let of: Vec<usize> = (0..steps.len()).filter(|index| holds(&steps[*index])).collect();
-            let inputs = (
-                COMPILE,
-                foundation.python_key(),
-                distributions.clone(),
-                of.iter().map(|index| steps[*index].key).collect::<Vec<_>>(),
-            );
-            steps.push(Step::new(name, &inputs, Work::Bytecode { distributions, of }));
-        }
-        let room = MAX_LAYERS.saturating_sub(lock.base.layers + steps.len() + last.len() + 1);
-        steps.extend(files::steps(sources, room, base));
-        let listed: Vec<Digest> = steps.iter().filter(|step| step.is_listed()).map(|step| step.key).collect();
+        steps.extend(bytecode);
+        steps.extend(files::steps(sources, room(steps.len()), base));
+        let listed = keys(steps.iter().filter(|step| step.is_listed()));
         steps.push(Step::new("links", &("links", base, &lock.stack, &lock.aliases, listed), Work::Links));
+        if !spec.ops.is_empty() {
+            steps.push(ops::step(spec, lock, &steps, &(base, identities(&lock.compiler)))?);
+        }
+        for (index, run) in spec.run.iter().enumerate() {
+            let env: Vec<_> = spec.image.env.iter().map(|(name, value)| (&name.0, value)).collect();
+            let inputs = ("run", CHANGES, &run.command, run.network, env, base, keys(&steps));
+            steps.push(Step::new(format!("run {}", index + 1), &inputs, Work::Run(run.clone())));
+        }
         steps.extend(last);
-        Ok(Self { spec, lock, foundation, steps })
+        let count = lock.base.steps().len() + steps.len();
+        let failure = Failure::usage(format!("the image would have {count} layers, and the limit is {MAX_LAYERS}"));
+        ensure!(count <= MAX_LAYERS, failure.hint("join [[run]] commands with &&, or use a base of fewer layers"));
+        Ok(Self { spec, lock, foundation, steps, to_run: false })
+    }
+
+    /// The name of each layer, and the key of those that we make.
+    pub fn layers(&self) -> Vec<(&str, Option<Digest>)> {
+        let own = self.steps.iter().map(|step| (step.name.as_str(), Some(step.key)));
+        self.lock.base.steps().into_iter().chain(own).collect()
     }
 }
 
-/// The image's own lock, its smoke settings and the probe.
+/// The image's own lock, its smoke settings, the probe and the launcher.
 fn record(spec: &Spec, lock: &Lock) -> Result<Contents> {
     let mut contents = probe::contents(probe::FOLDER, &probe::Settings::of(spec, lock))?;
-    contents.insert(&format!("{}/image.lock", probe::FOLDER), Node::text(lock.embedded()?))?;
-    let launcher = format!("#!/bin/sh\nexec {}/bin/python {}/probe.py \"$@\"\n", crate::sources::PREFIX, probe::FOLDER);
-    contents.insert("/usr/local/bin/imgforge-smoke", Node::program(launcher))?;
+    contents.insert(EMBEDDED, Node::text(lock.embedded()?))?;
+    let script = format!("#!/bin/sh\nexec {}/bin/python {}/probe.py \"$@\"\n", crate::sources::PREFIX, probe::FOLDER);
+    contents.insert(probe::PROGRAM, Node::program(script))?;
+    config::add_launcher(spec, &mut contents)?;
     Ok(contents)
 }

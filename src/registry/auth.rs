@@ -43,7 +43,8 @@ impl Repository<'_> {
         );
         let mut fields = vec![("scope", format!("repository:{}:{}", self.reference.repository, self.actions))];
         fields.extend(parameter("service").map(|service| ("service", service)));
-        let client = self.net.client()?;
+        fields.extend(self.sources.lock().unwrap().iter().map(|source| ("scope", format!("repository:{source}:pull"))));
+        let client = &self.client;
         let response = retry(|| {
             let request = match &credential {
                 Some(DockerCredential::IdentityToken(token)) => {

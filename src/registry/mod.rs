@@ -1,84 +1,123 @@
-//! A client for the distribution protocol: pulling, and pushing with the tag moved last.
+//! A client for the distribution protocol. This file holds the connection to one repository.
 
 mod auth;
 mod publish;
+mod pull;
 mod push;
+mod referrers;
 
-pub use publish::Publisher;
-
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Mutex;
 
-use anyhow::{Context, Result, bail, ensure};
-use reqwest::blocking::{RequestBuilder, Response};
-use reqwest::{Method, StatusCode, header};
+use anyhow::{Context, Result, bail};
+use reqwest::blocking::{Client, RequestBuilder, Response};
+use reqwest::{Certificate, Method, StatusCode, header};
 use url::Url;
 
-use crate::digest::Digest;
-use crate::error::Failure;
-use crate::net::{Expected, Net, from_offset, retry};
-use crate::oci::{Image, MANIFEST_TYPES, MAX_JSON, Reference, pick_platform};
-use crate::store::Store;
-use crate::{events, parallel};
+pub use publish::Publisher;
+pub use pull::Whereabouts;
+pub use referrers::Attachment;
 
-/// Blobs in flight at once.
-const CONNECTIONS: usize = 4;
+use crate::error::Failure;
+use crate::net::{ATTEMPTS, Net, client_builder, retry};
+use crate::oci::{MAX_JSON, Reference};
 
 /// One repository of a registry.
 pub struct Repository<'a> {
     net: &'a Net,
+    client: Client,
     reference: Reference,
     /// The repository's part of the API, ending in a slash.
     base: Url,
     actions: &'static str,
+    /// The repositories that blobs are mounted from, which a token must cover too.
+    sources: Mutex<BTreeSet<String>>,
     authorization: Mutex<Option<header::HeaderValue>>,
 }
 
 impl<'a> Repository<'a> {
-    /// `insecure` names the hosts that may speak plain HTTP, beside loopback.
-    pub fn open(net: &'a Net, reference: &Reference, insecure: &[String], push: bool) -> Result<Self> {
+    pub fn open(net: &'a Net, reference: &Reference, push: bool) -> Result<Self> {
         net.require(&format!("the registry {}", reference.registry))?;
         let host = if reference.registry == "docker.io" { "registry-1.docker.io" } else { &reference.registry };
         let mut base: Url = format!("https://{host}/v2/{}/", reference.repository).parse()?;
+        let client = match private_authorities(&reference.registry)? {
+            none if none.is_empty() => net.client()?.clone(),
+            own => client_builder().tls_certs_merge(own).build()?,
+        };
         let loopback = match base.host().context("the registry has no host")? {
             url::Host::Domain(name) => name == "localhost" || name.ends_with(".localhost"),
             url::Host::Ipv4(address) => address.is_loopback(),
             url::Host::Ipv6(address) => address.is_loopback(),
         };
-        let plain_allowed = loopback || insecure.iter().any(|it| it == host || Some(it.as_str()) == base.host_str());
-        if plain_allowed && net.client()?.get(base.join("/v2/")?).send().is_err() {
+        let plain_allowed =
+            loopback || net.insecure.iter().any(|it| it == host || Some(it.as_str()) == base.host_str());
+        if plain_allowed && client.get(base.join("/v2/")?).send().is_err_and(|error| !is_untrusted(&error.into())) {
             base = format!("http://{host}/v2/{}/", reference.repository).parse()?;
         }
         let actions = if push { "pull,push" } else { "pull" };
-        Ok(Self { net, reference: reference.clone(), base, actions, authorization: Mutex::default() })
+        Ok(Self {
+            net,
+            client,
+            reference: reference.clone(),
+            base,
+            actions,
+            sources: Mutex::default(),
+            authorization: Mutex::default(),
+        })
     }
 
-    /// Sends a request, and replays it with new credentials after a 401, since tokens expire during long uploads.
+    /// Sends a request until it gets an answer that another try would not change.
     fn send(
         &self,
         method: Method,
         url: &Url,
         fill: impl Fn(RequestBuilder) -> Result<RequestBuilder>,
     ) -> Result<Response> {
-        let ours = url.origin() == self.base.origin();
-        let once = || {
-            let mut request = fill(self.net.client()?.request(method.clone(), url.clone()))?;
-            if let Some(value) = self.authorization.lock().unwrap().clone().filter(|_| ours) {
+        retry(|| self.authorised(&method, url, &fill)).map_err(|error| self.unreachable(error))
+    }
+
+    /// Replays a request with new credentials after a 401, since tokens expire during long uploads, and after a
+    /// redirect that the client cannot follow with a streamed body. Credentials go only to the registry's own host.
+    fn authorised(
+        &self,
+        method: &Method,
+        url: &Url,
+        fill: impl Fn(RequestBuilder) -> Result<RequestBuilder>,
+    ) -> Result<Response> {
+        let (mut url, mut replays) = (url.clone(), 0);
+        loop {
+            let mut request = fill(self.client.request(method.clone(), url.clone()))?;
+            let sent = self.authorization.lock().unwrap().clone().filter(|_| url.origin() == self.base.origin());
+            if let Some(value) = &sent {
                 request = request.header(header::AUTHORIZATION, value);
             }
-            Ok(request.send()?)
-        };
-        let unreachable = |error: anyhow::Error| match error.is::<reqwest::Error>() {
-            true => Failure::failed(format!("cannot reach {}: {}", self.reference.registry, error.root_cause()))
-                .hint("check the name and the network; a registry on plain HTTP needs --insecure-registry HOST")
-                .into(),
-            false => error,
-        };
-        let response = retry(once).map_err(unreachable)?;
-        if response.status() != StatusCode::UNAUTHORIZED || response.url().origin() != self.base.origin() {
-            return Ok(response);
+            let response = request.send()?;
+            replays += 1;
+            match response.status() {
+                _ if replays == ATTEMPTS => return Ok(response),
+                StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT => url = location(&response)?,
+                StatusCode::UNAUTHORIZED if response.url().origin() == self.base.origin() => {
+                    let answer = self.answer_challenge(&response)?;
+                    // A password that has been refused is not tried again.
+                    if answer.as_ref().is_none_or(|it| it.as_bytes().starts_with(b"Basic") && sent.is_some()) {
+                        return Ok(response);
+                    }
+                    *self.authorization.lock().unwrap() = answer;
+                }
+                _ => return Ok(response),
+            }
         }
-        *self.authorization.lock().unwrap() = self.answer_challenge(&response)?;
-        retry(once).map_err(unreachable)
+    }
+
+    fn unreachable(&self, error: anyhow::Error) -> anyhow::Error {
+        let registry = &self.reference.registry;
+        let hint = match is_untrusted(&error) {
+            _ if !error.is::<reqwest::Error>() => return error,
+            true => format!("put its CA in /etc/docker/certs.d/{registry}/ca.crt, or name a bundle with SSL_CERT_FILE"),
+            false => "check the name and the network; a registry on plain HTTP needs --insecure-registry HOST".into(),
+        };
+        Failure::failed(format!("cannot reach {registry}: {}", error.root_cause())).hint(hint).into()
     }
 
     /// Turns any answer but a success into an error, in the registry's own words.
@@ -87,55 +126,44 @@ impl<'a> Repository<'a> {
         if status.is_success() {
             return Ok(response);
         }
-        let body: serde_json::Value = serde_json::from_slice(&self.net.read(response, MAX_JSON)?).unwrap_or_default();
+        let body: serde_json::Value =
+            serde_json::from_slice(&self.net.read(response, MAX_JSON).unwrap_or_default()).unwrap_or_default();
         let said = body["errors"][0]["message"].as_str().map(|message| format!(": {message}")).unwrap_or_default();
         let failure =
             Failure::failed(format!("cannot {doing} {}: the registry answered {status}{said}", self.reference.name()));
+        let (registry, actions) = (&self.reference.registry, self.actions.replace(',', " and "));
         bail!(match status {
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => self.login_hint(failure),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN =>
+                failure.hint(format!("run `docker login {registry}`, with an account that may {actions} there")),
             StatusCode::NOT_FOUND => failure.hint("check the repository's name and the tag"),
             _ => failure,
         })
     }
+}
 
-    fn login_hint(&self, failure: Failure) -> Failure {
-        failure.hint(format!(
-            "run `docker login {}`, with an account that may {} there",
-            self.reference.registry,
-            self.actions.replace(',', " and ")
-        ))
-    }
+/// It may be relative, and carry a query.
+fn location(response: &Response) -> Result<Url> {
+    let location = response.headers().get(header::LOCATION).context("the registry's answer has no Location")?;
+    Ok(response.url().join(location.to_str()?)?)
+}
 
-    fn blob(&self, digest: &Digest, offset: u64) -> Result<Response> {
-        let url = self.base.join(&format!("blobs/{digest}"))?;
-        self.expect(self.send(Method::GET, &url, |request| Ok(from_offset(request, offset)))?, "pull a blob of")
-    }
+fn is_untrusted(error: &anyhow::Error) -> bool {
+    format!("{error:#}").contains("invalid peer certificate")
+}
 
-    /// Fetches the image for linux/amd64, with its layers.
-    pub fn pull(&self, store: &Store) -> Result<Image> {
-        let (mut version, mut expected) = (self.reference.version(), self.reference.digest);
-        let manifest = loop {
-            let url = self.base.join(&format!("manifests/{version}"))?;
-            let response =
-                self.send(Method::GET, &url, |it| Ok(it.header(header::ACCEPT, MANIFEST_TYPES.join(", "))))?;
-            let bytes = self.net.read(self.expect(response, &format!("pull {version} of"))?, MAX_JSON)?;
-            ensure!(
-                expected.is_none_or(|it| it == Digest::of(&bytes)),
-                "the registry sent another manifest than {version}"
-            );
-            match pick_platform(&bytes)? {
-                Some(digest) => (version, expected) = (digest.to_string(), Some(digest)),
-                None => break bytes,
-            }
-        };
-        let image = Image::parse(manifest, |digest| self.net.read(self.blob(digest, 0)?, MAX_JSON))?;
-        let missing: Vec<_> = image.layers.iter().filter(|layer| !store.has_blob(&layer.digest, layer.size)).collect();
-        parallel::map(&missing, CONNECTIONS, |layer| {
-            events::task(&format!("pull {}", &layer.digest.hex()[..12]), Some(layer.size), |task| {
-                let expected = Expected { digest: Some(&layer.digest), size: Some(layer.size) };
-                self.net.receive(store, |offset| self.blob(&layer.digest, offset), expected, task)
-            })
-        })?;
-        Ok(image)
+/// The certificates that Docker and Podman would trust for this registry alone.
+fn private_authorities(registry: &str) -> Result<Vec<Certificate>> {
+    let home = dirs::home_dir().unwrap_or_default();
+    let docker = std::env::var_os("DOCKER_CONFIG").map_or(home.join(".docker"), PathBuf::from);
+    let folders = [docker, home.join(".config/containers"), "/etc/docker".into(), "/etc/containers".into()];
+    let files =
+        folders.iter().flat_map(|folder| std::fs::read_dir(folder.join("certs.d").join(registry))).flatten().flatten();
+    let mut found = Vec::new();
+    for path in files.map(|file| file.path()).filter(|path| path.extension().is_some_and(|it| it == "crt")) {
+        found.extend(
+            Certificate::from_pem_bundle(&fs_err::read(&path)?)
+                .with_context(|| format!("cannot read {}", path.display()))?,
+        );
     }
+    Ok(found)
 }

@@ -1,32 +1,96 @@
-//! Publishes an image under its tags, which may lie in several repositories. No tag moves until every blob is up.
+//! Publishes images to one or more repositories. A blob is sent once, and no tag moves until every blob is up.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::Repository;
+use super::{Attachment, Repository, Whereabouts};
+use crate::digest::{DiffId, Digest};
+use crate::events;
+use crate::layer::{Compression, Layer};
 use crate::net::Net;
 use crate::oci::{Image, Reference};
+use crate::parallel::{self, Permits};
 use crate::store::Store;
 
-pub struct Publisher<'a>(Vec<(Repository<'a>, Vec<String>)>);
+/// Blobs in flight at once.
+const CONNECTIONS: usize = 4;
+
+pub struct Publisher<'a> {
+    store: &'a Store,
+    whereabouts: &'a Whereabouts,
+    repositories: BTreeMap<String, Repository<'a>>,
+    connections: Permits,
+}
 
 impl<'a> Publisher<'a> {
-    /// Fails now if a repository will not take a push.
-    pub fn open(net: &'a Net, tags: &[Reference], insecure: &[String]) -> Result<Self> {
-        let mut by_name: BTreeMap<String, Vec<&Reference>> = BTreeMap::new();
-        tags.iter().for_each(|tag| by_name.entry(tag.name()).or_default().push(tag));
-        let open = |tags: Vec<&Reference>| {
-            let repository = Repository::open(net, tags[0], insecure, true)?;
+    /// Fails now if the repository of one of `tags` will not take a push.
+    pub fn open(net: &'a Net, store: &'a Store, whereabouts: &'a Whereabouts, tags: &[Reference]) -> Result<Self> {
+        let mut repositories = BTreeMap::new();
+        for (name, tag) in tags.iter().map(|tag| (tag.name(), tag)).collect::<BTreeMap<_, _>>() {
+            let repository = Repository::open(net, tag, true)?;
             repository.check_access()?;
-            Ok((repository, tags.iter().map(|tag| tag.version()).collect()))
-        };
-        by_name.into_values().map(open).collect::<Result<_>>().map(Self)
+            repositories.insert(name, repository);
+        }
+        Ok(Self { store, whereabouts, repositories, connections: Permits::new(CONNECTIONS) })
     }
 
-    pub fn publish(&self, store: &Store, image: &Image) -> Result<()> {
-        self.0.iter().try_for_each(|(repository, _)| repository.push_blobs(store, image))?;
-        let mut tags = self.0.iter().flat_map(|(repository, tags)| tags.iter().map(move |tag| (repository, tag)));
-        tags.try_for_each(|(repository, tag)| repository.put_manifest(image, tag))
+    /// Sends a layer ahead of its image.
+    pub fn send_layer(&self, layer: &Layer) -> Result<()> {
+        self.repositories.values().try_for_each(|repository| self.send(repository, layer))
+    }
+
+    /// Puts the image in each repository by its digest, and then points `tags` at it.
+    pub fn publish(&self, image: &Image, tags: &[Reference]) -> Result<()> {
+        let digest = image.digest().to_string();
+        for (name, repository) in &self.repositories {
+            if repository.manifest(&digest)?.is_some() {
+                continue;
+            }
+            let mut blobs = image.layers.clone();
+            blobs.push(self.blob(&image.config)?);
+            blobs.sort_by_key(|blob| (Reverse(blob.size), blob.digest));
+            blobs.dedup_by_key(|blob| blob.digest);
+            events::task(&format!("push to {name}"), None, |_| {
+                parallel::map(&blobs, 2 * CONNECTIONS, |blob| self.send(repository, blob))
+            })?;
+            repository.put_manifest(&digest, image.media_type(), &image.manifest)?;
+        }
+        tags.iter().try_for_each(|tag| {
+            self.repositories[&tag.name()].put_manifest(&tag.version(), image.media_type(), &image.manifest).map(drop)
+        })
+    }
+
+    pub fn attach(&self, image: &Image, attachments: &[Attachment]) -> Result<()> {
+        self.repositories.values().try_for_each(|repository| {
+            repository.attach(image, attachments, |text| self.send(repository, &self.blob(text)?))
+        })
+    }
+
+    fn blob(&self, text: &str) -> Result<Layer> {
+        let (digest, size): (Digest, _) = self.store.put_blob(text.as_bytes(), None)?;
+        Ok(Layer { digest, size, diff_id: DiffId(digest), compression: Compression::None })
+    }
+
+    fn send(&self, repository: &Repository, blob: &Layer) -> Result<()> {
+        let (own, places) = (&repository.reference, self.whereabouts.of(&blob.digest));
+        if places.contains(&own.at(blob.digest)) {
+            return Ok(());
+        }
+        let source = places.iter().find(|place| place.registry == own.registry);
+        if !repository.has_blob(&blob.digest)?
+            && !source.map_or(Ok(false), |it| repository.mount(&blob.digest, &it.repository))?
+        {
+            self.connections.with(blob.size, || {
+                self.whereabouts.bring(repository.net, self.store, blob)?;
+                let title = format!("push {}", &blob.digest.hex()[..12]);
+                events::task(&title, Some(blob.size), |task| {
+                    repository.upload(self.store, &blob.digest, blob.size, task)
+                })
+            })?;
+        }
+        self.whereabouts.add(&blob.digest, own);
+        Ok(())
     }
 }

@@ -4,87 +4,76 @@ use std::io::Read;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use reqwest::blocking::Body;
-use reqwest::{Method, header};
-use url::Url;
+use anyhow::{Result, ensure};
+use reqwest::blocking::{Body, RequestBuilder, Response};
+use reqwest::{Method, StatusCode, header};
 
-use super::{CONNECTIONS, Repository};
+use super::{Repository, location};
 use crate::digest::{BUFFER, Digest};
-use crate::events::{self, Task};
-use crate::oci::Image;
-use crate::parallel;
-use crate::store::Store;
+use crate::events::Task;
+use crate::net::retry;
+use crate::store::{DAMAGED, Store};
 
 /// An upload slower than this, in bytes a second, is taken to be dead.
 const SLOWEST: u64 = 50_000;
 
 impl Repository<'_> {
     /// Opens an upload and cancels it, so that a wrong name or password shows before a build and not after it.
-    pub fn check_access(&self) -> Result<()> {
-        let location = self.start_upload()?;
-        // Not every registry can cancel one, and each drops it in time.
-        let _ = self.send(Method::DELETE, &location, Ok);
-        Ok(())
+    pub(super) fn check_access(&self) -> Result<()> {
+        self.cancel(&self.start_upload("")?)
     }
 
-    /// Uploads the blobs that the repository lacks. No tag or digest names them yet.
-    pub fn push_blobs(&self, store: &Store, image: &Image) -> Result<()> {
-        let mut blobs: Vec<_> = image.layers.iter().map(|layer| (layer.digest, layer.size)).collect();
-        blobs.push(store.put_blob(image.config.as_bytes(), None)?);
-        blobs.sort_by_key(|(digest, size)| (std::cmp::Reverse(*size), *digest));
-        blobs.dedup();
-        let present = parallel::map(&blobs, 2 * CONNECTIONS, |(digest, _)| self.has_blob(digest))?;
-        let missing: Vec<_> =
-            blobs.iter().zip(present).filter(|(_, present)| !present).map(|(blob, _)| *blob).collect();
-        let title = format!("push {} of {} blobs to {}", missing.len(), blobs.len(), self.reference.name());
-        events::task(&title, Some(missing.iter().map(|(_, size)| size).sum()), |task| {
-            parallel::map(&missing, CONNECTIONS, |(digest, size)| self.upload(store, digest, *size, task)).map(drop)
-        })
-    }
-
-    pub fn put_manifest(&self, image: &Image, tag: &str) -> Result<()> {
-        let response = self.send(Method::PUT, &self.base.join(&format!("manifests/{tag}"))?, |request| {
-            Ok(request.header(header::CONTENT_TYPE, image.media_type()).body(image.manifest.clone()))
-        })?;
-        self.expect(response, &format!("set the tag {tag} in")).map(drop)
-    }
-
-    fn has_blob(&self, digest: &Digest) -> Result<bool> {
-        Ok(self.send(Method::HEAD, &self.base.join(&format!("blobs/{digest}"))?, Ok)?.status().is_success())
-    }
-
-    fn start_upload(&self) -> Result<Url> {
-        let url = self.base.join("blobs/uploads/")?;
-        let response = self.send(Method::POST, &url, |request| Ok(request.header(header::CONTENT_LENGTH, 0)))?;
-        let response = self.expect(response, "push to")?;
-        let location =
-            response.headers().get(header::LOCATION).context("the registry named no place for the upload")?;
-        Ok(response.url().join(location.to_str()?)?)
-    }
-
-    /// A failed upload starts again in a new session, since the old one may hold a part of the blob.
-    fn upload(&self, store: &Store, digest: &Digest, size: u64, task: &Task) -> Result<()> {
-        let attempt = || {
-            let mut url = self.start_upload()?;
-            url.query_pairs_mut().append_pair("digest", &digest.to_string());
-            let response = self.send(Method::PUT, &url, |request| {
-                // The registry checks the digest, so the blob is not hashed again here.
-                let file = fs_err::File::open(store.blob_path(digest))?;
-                let body = Body::sized(Counted(std::io::BufReader::with_capacity(BUFFER, file), *task), size);
-                let request = request.timeout(Duration::from_secs(600 + size / SLOWEST));
-                Ok(request.header(header::CONTENT_TYPE, "application/octet-stream").body(body))
-            })?;
-            self.expect(response, "push a blob to").map(drop)
-        };
-        if let Err(error) = attempt() {
-            anyhow::ensure!(
-                store.has_sound_blob(digest),
-                "the cached blob {digest} was damaged and is now removed; run again"
-            );
-            attempt().map_err(|_| error)?;
+    /// Whether the registry took the blob from another of its repositories.
+    pub(super) fn mount(&self, digest: &Digest, source: &str) -> Result<bool> {
+        if self.sources.lock().unwrap().insert(source.into()) {
+            *self.authorization.lock().unwrap() = None;
         }
-        self.net.uploaded.fetch_add(size, Ordering::Relaxed);
+        match self.start_upload(&format!("?mount={digest}&from={source}")) {
+            Ok(response) if response.status() == StatusCode::CREATED => Ok(true),
+            Ok(response) => self.cancel(&response).map(|()| false),
+            // Some registries refuse a token for a repository that the account may not read.
+            Err(_) => {
+                self.sources.lock().unwrap().remove(source);
+                Ok(false)
+            }
+        }
+    }
+
+    /// Each try is a new session, since the old one may hold a part of the blob.
+    pub(super) fn upload(&self, store: &Store, digest: &Digest, size: u64, task: &Task) -> Result<()> {
+        let fill = |request: RequestBuilder| {
+            // The registry checks the digest, so the blob is not hashed again here.
+            let file = fs_err::File::open(store.blob_path(digest))?;
+            let body = Body::sized(Counted(std::io::BufReader::with_capacity(BUFFER, file), *task), size);
+            let request = request.timeout(Duration::from_secs(600 + size / SLOWEST));
+            Ok(request.header(header::CONTENT_TYPE, "application/octet-stream").body(body))
+        };
+        let sent = retry(|| {
+            let mut url = location(&self.start_upload("")?)?;
+            url.query_pairs_mut().append_pair("digest", &digest.to_string());
+            self.authorised(&Method::PUT, &url, fill)
+        });
+        let sent = sent.map_err(|error| self.unreachable(error)).and_then(|it| self.expect(it, "push a blob to"));
+        ensure!(sent.is_ok() || store.has_sound_blob(digest), "the blob {digest} {DAMAGED}");
+        sent.map(|_| _ = self.net.uploaded.fetch_add(size, Ordering::Relaxed))
+    }
+
+    /// `version` is a tag, or the manifest's digest.
+    pub(super) fn put_manifest(&self, version: &str, media_type: &str, manifest: &str) -> Result<Response> {
+        let url = self.base.join(&format!("manifests/{version}"))?;
+        let response = self
+            .send(Method::PUT, &url, |it| Ok(it.header(header::CONTENT_TYPE, media_type).body(manifest.to_owned())))?;
+        self.expect(response, &format!("put {version} in"))
+    }
+
+    fn start_upload(&self, query: &str) -> Result<Response> {
+        let url = self.base.join(&format!("blobs/uploads/{query}"))?;
+        self.expect(self.send(Method::POST, &url, |request| Ok(request.header(header::CONTENT_LENGTH, 0)))?, "push to")
+    }
+
+    fn cancel(&self, upload: &Response) -> Result<()> {
+        // Not every registry can cancel one, and each drops it in time.
+        let _ = self.authorised(&Method::DELETE, &location(upload)?, Ok);
         Ok(())
     }
 }

@@ -18,6 +18,7 @@ pub struct Stage {
     pub vendored: bool,
     /// The partitions of bytecode.
     pub compile: Vec<Vec<String>>,
+    pub run: Vec<String>,
 }
 
 handlebars_helper!(as_json: |value: Value| match &value {

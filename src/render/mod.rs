@@ -8,9 +8,10 @@ use anyhow::{Context, Result, bail};
 
 use crate::assemble::{Built, Summary};
 use crate::error::Failure;
+use crate::folder::CONTEXT_MARK;
 use crate::layer::{Contents, Node, write_tar, write_tree};
 use crate::oci::{Image, Location};
-use crate::plan::{COMPILE, CONTEXT_MARK, Plan, Step, Work};
+use crate::plan::{COMPILE, Plan, Step, Work};
 use crate::runtime::Engine;
 use crate::sources::{DOWNLOADS, Package, pip};
 use crate::{digest, events, net, parallel, store};
@@ -37,11 +38,15 @@ pub fn render(plan: &Plan, folder: &Path, vendor: bool) -> Result<()> {
 
     let (base, _) = plan.foundation.base_image()?;
     let from = match (plan.lock.base.image.as_deref().map(str::parse).transpose()?, plan.lock.base.digest) {
+        _ if !plan.lock.base.apt.is_empty() => {
+            write_tar(&plan.foundation.base_files()?.flatten()?, tar("base")?).map(|()| None)?
+        }
         (Some(Location::Registry(reference)), Some(pin)) => Some(reference.at(pin).to_string()),
         (Some(Location::Daemon(_)), Some(id)) => Some(id.to_string()),
         (Some(_), _) => write_tar(&plan.foundation.base_files()?.flatten()?, tar("base")?).map(|()| None)?,
         (None, _) => {
-            digest::copy(&mut base.layers[0].tar(&plan.foundation.forge.store)?, &mut tar("base")?).map(|_| None)?
+            digest::copy(&mut plan.foundation.base_layers()?[0].tar(&plan.foundation.forge.store)?, &mut tar("base")?)
+                .map(|_| None)?
         }
     };
     let mut context = Contents::default();
@@ -59,15 +64,17 @@ pub fn render(plan: &Plan, folder: &Path, vendor: bool) -> Result<()> {
             }
             // The standard library comes first in the plan and last here: each partition is then compiled, as in the
             // native builder, by a Python that has no bytecode of its own.
-            Work::Bytecode { distributions, .. } => {
+            Work::Bytecode(packages) => {
+                let distributions: Vec<String> = packages.iter().map(|it| it.name.clone()).collect();
                 if let Some(earlier) = stages.last_mut().filter(|stage| !stage.compile.is_empty()) {
-                    earlier.compile.insert(0, distributions.clone());
+                    earlier.compile.insert(0, distributions);
                     continue;
                 }
-                stage.compile.push(distributions.clone());
+                stage.compile.push(distributions);
             }
+            Work::Run(run) => stage.run = plan.run_command(run)?,
             work => {
-                let contents = plan.contents(step, &|_| unreachable!("only bytecode is made in other layers"))?;
+                let contents = plan.contents(step)?;
                 write_tar(&contents, tar(if matches!(work, Work::Python) { "python" } else { &stage.id })?)?;
                 if matches!(work, Work::Python) {
                     continue;

@@ -1,13 +1,16 @@
 //! Runs jobs as an engine's containers, and leaves none of them, or of their images, behind.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bollard::container::LogOutput;
 use bollard::models::{self, ContainerCreateBody, DeviceMapping, DeviceRequest, HostConfig, PortBinding};
-use bollard::query_parameters::{AttachContainerOptions, RemoveContainerOptions, UploadToContainerOptions};
+use bollard::query_parameters::{
+    AttachContainerOptions, ListContainersOptions, ListImagesOptions, RemoveContainerOptions, UploadToContainerOptions,
+};
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
@@ -22,7 +25,11 @@ use crate::store::Store;
 pub struct Containers {
     store: Store,
     made: Arc<Made>,
+    /// Locked for as long as this process lives, and named in the label of all that it makes.
+    owner: tempfile::NamedTempFile,
 }
+
+const LABEL: &str = "imgforge.job";
 
 struct Made {
     engine: Engine,
@@ -36,6 +43,26 @@ impl Made {
         // One that is gone already is as good.
         let _ = self.engine.tokio.block_on(self.engine.docker.remove_container(id, Some(options)));
         self.containers.lock().unwrap().remove(id);
+    }
+
+    /// Removes what a process on this cache left behind when it was killed.
+    fn reap(&self, store: &Store) -> Result<()> {
+        let is_orphan = |labels: &HashMap<String, String>| {
+            let owner = labels.get(LABEL).map(Path::new).filter(|owner| owner.starts_with(store.root()));
+            owner.is_some_and(|owner| std::fs::File::open(owner).is_ok_and(|file| file.try_lock().is_ok()))
+        };
+        let Engine { tokio, docker } = &self.engine;
+        let filters = Some(HashMap::from([("label".to_owned(), vec![LABEL.to_owned()])]));
+        let options = ListContainersOptions { all: true, filters: filters.clone(), ..Default::default() };
+        // Podman lists states that bollard cannot read; its containers then stay for `podman rm`.
+        for container in tokio.block_on(docker.list_containers(Some(options))).unwrap_or_default() {
+            if container.labels.as_ref().is_some_and(is_orphan) {
+                self.remove_container(&container.id.unwrap_or_default());
+            }
+        }
+        let images = tokio.block_on(docker.list_images(Some(ListImagesOptions { filters, ..Default::default() })))?;
+        images.iter().filter(|image| is_orphan(&image.labels)).for_each(|image| self.engine.remove(&image.id));
+        Ok(())
     }
 
     fn clean(&self) {
@@ -53,11 +80,11 @@ impl Containers {
         let made =
             Arc::new(Made { engine: Engine::connect()?, images: Mutex::default(), containers: Mutex::default() });
         let on_signal = made.clone();
-        ctrlc::set_handler(move || {
-            on_signal.clean();
-            std::process::exit(130);
-        })?;
-        Ok(Self { store: store.clone(), made })
+        crate::interrupt::on_interrupt(move || on_signal.clean());
+        let owner = store.temporary_file()?;
+        owner.as_file().lock()?;
+        made.reap(store)?;
+        Ok(Self { store: store.clone(), made, owner })
     }
 
     /// Loads the layers as an image, once, under a name that no other imgforge process uses.
@@ -70,8 +97,8 @@ impl Containers {
                 write_layer(&self.store, &contents, false, task)
             })?);
         }
-        let owner = format!("{}:{}", self.store.root().display(), std::process::id());
-        let image = Image::new(json!({ "config": { "Labels": { "imgforge.job": owner } } }), layers, Format::Oci);
+
+        let image = Image::new(json!({ "config": { "Labels": { LABEL: self.owner.path() } } }), layers, Format::Oci);
         let name = format!("imgforge-job:{}", &image.id().hex()[..24]);
         let mut images = self.made.images.lock().unwrap();
         if images.insert(name.clone()) {

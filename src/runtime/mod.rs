@@ -1,5 +1,6 @@
 //! Runs a command in a stack of layers: in a rootless sandbox, or in a container engine.
 
+mod changes;
 mod container;
 mod driver;
 mod engine;
@@ -10,8 +11,9 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
+pub use changes::SCRIPT as CHANGES;
 pub use container::Containers;
 pub use driver::{DRIVER_FOLDER, Driver};
 pub use engine::Engine;
@@ -19,11 +21,12 @@ pub use engine::Engine;
 pub use sandbox::Sandbox;
 
 use crate::error::tail;
-use crate::layer::{Contents, Layer, MTIME};
+use crate::layer::{Contents, Layer, MTIME, Node};
 use crate::store::Store;
 
 /// Where a job finds what imgforge gives it. No layer holds this folder.
 pub const INPUTS: &str = "/.imgforge";
+pub const CA_BUNDLE: &str = "/.imgforge/ca.pem";
 pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -57,6 +60,8 @@ pub struct Job<'a> {
     /// Gives the job this process's standard input, and its terminal where the runtime can.
     pub attached: bool,
     pub timeout: Option<Duration>,
+    /// How much of a failed step's output its error holds.
+    pub log_lines: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -104,8 +109,21 @@ impl<'a> Job<'a> {
                 .chain([format!("PATH={SYSTEM_PATH}"), "HOME=/tmp".into(), "TZ=UTC".into()])
                 .collect(),
             build_step: true,
+            log_lines: 25,
             ..Self::default()
         }
+    }
+
+    /// Lets a step fetch as this machine does, through its proxies and with its certificates.
+    pub fn online(mut self) -> Result<Self> {
+        let bundle = crate::net::certificate_bundle().context("this machine has no CA bundle; set SSL_CERT_FILE")?;
+        self.inputs.insert(CA_BUNDLE, Node::text(fs_err::read(bundle)?))?;
+        self.env.extend(
+            ["SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"]
+                .map(|name| format!("{name}={CA_BUNDLE}")),
+        );
+        self.env.extend(crate::net::proxy_variables().map(|(name, value)| format!("{name}={value}")));
+        Ok(Self { network: true, ..self })
     }
 
     /// Runs a job that writes what it has made to stdout, as a tar stream.
@@ -128,7 +146,11 @@ impl<'a> Job<'a> {
             (status, reading.join().expect("reading a tar stream does not panic"))
         });
         let status = status?;
-        ensure!(status == 0, "it ended with status {status}:\n{}", tail(&String::from_utf8_lossy(&log), 25));
+        ensure!(
+            status == 0,
+            "it ended with status {status}:\n{}",
+            tail(&String::from_utf8_lossy(&log), self.log_lines)
+        );
         contents
     }
 }

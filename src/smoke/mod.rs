@@ -2,14 +2,19 @@
 
 mod inspect;
 mod installation;
+mod kubernetes;
 mod libraries;
 mod loader;
+mod reading;
 mod report;
 mod running;
+mod symbols;
 
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
+pub use kubernetes::Cluster;
+pub use reading::read_reports;
 pub use report::{Check, Report, Status, Verdict};
 pub use running::unfit_host;
 
@@ -64,8 +69,7 @@ impl Test<'_> {
     /// Gives the report, and the level that it was made at.
     pub fn run(&self, image: &Image) -> Result<(Report, Level)> {
         if self.level == Some(Level::None) {
-            let cuda = image.settings().variable("NVIDIA_VISIBLE_DEVICES").is_some();
-            return Ok((Report::new(image.digest(), cuda, Vec::new(), Vec::new()), Level::None));
+            return Ok((Report::new(image.digest(), image.is_for_gpu(), Vec::new(), Vec::new()), Level::None));
         }
         let store = &self.forge.store;
         let key =
@@ -87,6 +91,7 @@ impl Test<'_> {
     }
 
     fn without_gpu(&self, image: &Image) -> Result<Findings> {
+        self.forge.bring(&image.layers)?;
         let rootfs = Rootfs::of(&self.forge.store, &image.layers)?;
         let own = rootfs.read(&format!("{}/{}", probe::FOLDER, probe::SETTINGS));
         let own: Option<Settings> = own.map(|bytes| serde_json::from_slice(&bytes)).transpose()?;
@@ -112,6 +117,13 @@ impl Test<'_> {
                 warnings.push(format!("the image has not been run: {why}"));
             }
         }
+        if let Some(check) = checks.iter_mut().find(|check| check.id == "ops" && check.status == Status::Fail) {
+            check.detail = settings
+                .ops
+                .iter()
+                .find_map(|name| symbols::mismatch(&installation, name))
+                .unwrap_or(check.detail.clone());
+        }
         Ok(Findings { python: installation.python, settings, checks, warnings })
     }
 
@@ -122,10 +134,12 @@ impl Test<'_> {
             _ if level == Level::Cpu => "the level is cpu".to_owned(),
             None => NO_GPU.to_owned(),
             // An engine without NVIDIA's container toolkit refuses the job, which is no fault of the image.
-            Some(driver) => match self.forge.runtime().and_then(|runtime| probe.run(runtime, Some(&driver))) {
-                Ok(results) => return Ok(results),
-                Err(error) => format!("the runtime cannot reach the GPU: {error:#}"),
-            },
+            Some(driver) => {
+                match self.forge.bring(&image.layers).and_then(|()| probe.run(self.forge.runtime()?, Some(&driver))) {
+                    Ok(results) => return Ok(results),
+                    Err(error) => format!("the runtime cannot reach the GPU: {error:#}"),
+                }
+            }
         };
         let mut checks: Vec<Check> = probe.gpu_checks().iter().map(|id| Check::not_run(id, &why)).collect();
         if level == Level::Gpu {

@@ -10,13 +10,14 @@ use crate::error::Failure;
 use crate::spec::Level;
 use crate::version::list;
 
-const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 1;
 pub(super) const GPU_CHECKS: [&str; 7] = ["device-created", "cublas", "matmul", "conv", "solver", "xla", "nccl"];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Report {
     pub format: u32,
     pub digest: Digest,
+    #[serde(default)]
     pub verdict: Verdict,
     /// Whether the image is meant for a GPU.
     pub cuda: bool,
@@ -47,11 +48,13 @@ pub enum Status {
     NotRun,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
+    // `promote` relies on this order, from the strongest.
     GpuVerified,
     CpuVerified,
+    #[default]
     Untested,
     Failed,
 }
@@ -124,5 +127,4 @@ impl Report {
     }
 }
 
-pub(super) const WITHOUT_GPU: &str =
-    "run this where there is a GPU, or pass --smoke cpu to accept the checks that need none";
+pub(super) const WITHOUT_GPU: &str = "test it where there is a GPU (`build --stage` hands it over), or accept the checks that need none with --smoke cpu";

@@ -46,7 +46,7 @@ struct Line {
 impl Probe<'_> {
     /// The checks of the cpu stage that apply, in the order in which they are shown.
     pub fn cpu_checks(&self) -> Vec<&'static str> {
-        let Settings { cuda, imports, commands, .. } = self.settings;
+        let Settings { cuda, imports, commands, gcs, ops, model, http, .. } = self.settings;
         let checks = [
             ("import", true),
             ("cublas-load", cuda.is_some()),
@@ -54,7 +54,11 @@ impl Probe<'_> {
             ("gpu-rehearsal", cuda.as_ref().is_some_and(|cuda| !cuda.linked)),
             ("train-step", true),
             ("saved-model", true),
+            ("gcs", *gcs),
             ("imports", !imports.is_empty()),
+            ("ops", !ops.is_empty()),
+            ("model", model.is_some()),
+            ("http", !http.is_empty()),
             ("commands", !commands.is_empty()),
         ];
         checks.into_iter().filter(|(_, applies)| *applies).map(|(id, _)| id).collect()

@@ -28,6 +28,10 @@ impl Forge {
             if self.store.has_sound_blob(&package.sha256) {
                 return Ok(());
             }
+            if let Some(snapshot) = pip::snapshot_again(self, package)? {
+                anyhow::ensure!(snapshot == package.sha256, "its files are not those that were locked; run again");
+                return Ok(());
+            }
             if let Some(path) = &package.path {
                 return self
                     .store
@@ -70,6 +74,8 @@ impl Forge {
             .chain(&mirrors.extra_indexes)
             .chain([&mirrors.conda])
             .chain(mirrors.debian.iter().flatten());
+        let private = mirrors.private.iter().filter(|it| it.settings.url.0.origin() == url.origin()).map(|it| it.url());
+        let known: Vec<&Url> = private.chain(known).chain(&mirrors.others).collect();
         if url.username().is_empty() { with_credentials_of(url, known) } else { url }
     }
 
@@ -102,6 +108,15 @@ impl Forge {
             .zip(package.url.as_ref())
             .is_some_and(|(own, url)| own.origin() != url.origin());
         let places: &[&dyn Fn() -> Result<Vec<Url>>] = match kind {
+            Kind::Deb
+                if self
+                    .mirrors
+                    .others
+                    .iter()
+                    .any(|url| Some(url.origin()) == package.url.as_ref().map(Url::origin)) =>
+            {
+                &[&hint, &apt]
+            }
             Kind::Deb => &[&apt, &hint, &snapshot],
             Kind::Conda => &[&conda, &hint],
             Kind::Pip if elsewhere => &[&index, &hint],

@@ -8,14 +8,13 @@ use super::{Forge, Package, conda, debian, identities};
 use crate::digest::Digest;
 use crate::error::Failure;
 use crate::events;
-use crate::layer::{Contents, Layer, Rootfs, write_layer};
+
+use crate::layer::{Compression, Contents, Layer, Rootfs};
 use crate::oci::{Format, Image, Location};
 use crate::version::Dotted;
 
 /// Where the image's Python is.
 pub const PREFIX: &str = "/opt/python";
-/// Part of every layer's key, so that a release whose bytes differ does not take up an earlier one's layers.
-const MAKER: &str = env!("CARGO_PKG_VERSION");
 
 /// The base, as the lock holds it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +30,9 @@ pub struct Base {
     pub layers: usize,
     #[serde(default, rename = "package", skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<Package>,
+    /// What `[apt]` adds, in a layer of its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub apt: Vec<Package>,
 }
 
 #[derive(Clone, Copy)]
@@ -40,66 +42,67 @@ pub struct Foundation<'a> {
     pub python: &'a [Package],
 }
 
-pub struct Made {
-    pub layer: Layer,
-    pub cached: bool,
-}
-
-impl Forge {
-    /// The layer for `key`, written from `contents` unless the store has it. `unpacked` also leaves its tree there.
-    pub fn layer(
-        &self,
-        name: &str,
-        key: &Digest,
-        unpacked: bool,
-        contents: impl FnOnce() -> Result<Contents>,
-    ) -> Result<Made> {
-        let key = Digest::of_json(&("layer", MAKER, key));
-        let known = || self.store.record::<Layer>(&key).filter(|layer| self.store.has_blob(&layer.digest, layer.size));
-        let make = || {
-            if known().is_none() {
-                let contents = contents()?;
-                let write = |task: &_| write_layer(&self.store, &contents, unpacked, task);
-                let layer = self.queue(&self.cores, &format!("layer {name}"), Some(contents.size()), write)?;
-                contents.check_unchanged()?;
-                self.store.put_record(&key, &layer)?;
-                self.fresh.lock().unwrap().insert(key);
-            }
-            Ok(())
-        };
-        self.once(&key, make).with_context(|| format!("cannot make the layer `{name}`"))?;
-        Ok(Made {
-            layer: known().context("a new layer is gone from the cache")?,
-            cached: !self.fresh.lock().unwrap().contains(&key),
-        })
-    }
-}
-
 /// What pins an image. An engine writes no manifest, so its images go by their ID.
 pub fn pin_of(location: &Location, image: &Image) -> Digest {
     if matches!(location, Location::Daemon(_) | Location::DockerArchive(_)) { image.id() } else { image.digest() }
 }
 
 impl Base {
-    pub fn key(&self) -> Digest {
+    fn bare_key(&self) -> Digest {
         Digest::of_json(&(self.digest, identities(&self.packages), debian::SCRIPT))
+    }
+
+    pub fn key(&self) -> Digest {
+        Digest::of_json(&(
+            self.bare_key(),
+            identities(&self.apt),
+            (!self.apt.is_empty()).then_some((debian::INSTALL, crate::runtime::CHANGES)),
+        ))
+    }
+
+    /// The name of each layer, and the key of those that we make.
+    pub fn steps(&self) -> Vec<(&'static str, Option<Digest>)> {
+        let bare = std::iter::repeat_n(("base", self.image.is_none().then(|| self.bare_key())), self.layers);
+        bare.chain((!self.apt.is_empty()).then(|| ("apt", Some(self.key())))).collect()
     }
 }
 
 impl Foundation<'_> {
-    /// The base as an image, and whether it was in the store.
-    pub fn base_image(&self) -> Result<(Image, bool)> {
+    /// The base with its apt packages, and whether each layer was at hand.
+    pub fn base_image(&self) -> Result<(Image, Vec<bool>)> {
+        let (mut image, cached) = self.bare_image()?;
+        let mut cached = vec![cached; image.layers.len()];
+        if !self.base.apt.is_empty() {
+            let made = self
+                .forge
+                .layer("apt", &self.base.key(), true, || debian::install(self.forge, &image.layers, &self.base.apt))?;
+            image.layers.push(made.layer);
+            cached.push(made.cached);
+        }
+        Ok((image, cached))
+    }
+
+    /// The base's layers, in the store.
+    pub fn base_layers(&self) -> Result<Vec<Layer>> {
+        let layers = self.base_image()?.0.layers;
+        self.forge.bring(&layers)?;
+        Ok(layers)
+    }
+
+    fn bare_image(&self) -> Result<(Image, bool)> {
         let Self { forge, base, .. } = self;
         let (Some(name), Some(pin)) = (&base.image, base.digest) else {
             let bootstrap = || events::task("bootstrap Debian 12", None, |_| debian::bootstrap(forge, &base.packages));
-            let made = forge.layer("base", &base.key(), true, bootstrap)?;
+            let made = forge.layer("base", &base.bare_key(), true, bootstrap)?;
             return Ok((
                 Image::new(json!({ "config": { "Cmd": ["bash"] } }), vec![made.layer], Format::Oci),
                 made.cached,
             ));
         };
         let key = Digest::of_json(&("base image", pin));
-        let known = || forge.store.record::<Image>(&key).filter(|image| image.is_in(&forge.store));
+        let is_at_hand =
+            |it: &Layer| forge.store.has_blob(&it.digest, it.size) || !forge.whereabouts.of(&it.digest).is_empty();
+        let known = || forge.store.record::<Image>(&key).filter(|image| image.layers.iter().all(is_at_hand));
         forge.once(&key, || {
             if known().is_none() {
                 forge.store.put_record(&key, &self.pinned_image(name, pin)?)?;
@@ -123,12 +126,16 @@ impl Foundation<'_> {
                     .hint("run `imgforge lock` to take the new one")
             );
         }
-        image.layers = image.gzip_layers(&forge.store)?;
+        // Otherwise its layers come when their files are needed, which a push to the same registry never does.
+        if image.layers.iter().any(|layer| layer.compression != Compression::Gzip) {
+            forge.bring(&image.layers)?;
+            image.layers = image.gzip_layers(&forge.store)?;
+        }
         Ok(image)
     }
 
     pub fn base_files(&self) -> Result<Rootfs> {
-        Rootfs::of(&self.forge.store, &self.base_image()?.0.layers)
+        Rootfs::of(&self.forge.store, &self.base_layers()?)
     }
 
     pub fn python_key(&self) -> Digest {
@@ -145,7 +152,14 @@ impl Foundation<'_> {
         };
         let mut contents = Contents::default();
         let files = conda::contents(self.forge, self.python, Some(PREFIX), |path| !unneeded(path))?;
-        contents.merge(files, |path| Some(format!("{PREFIX}/{path}")))?;
+        let site = super::pip::site_packages(&self.python_version()?);
+        // A package for any Python leaves its places to the installer.
+        let place = |path: &str| match path.split_once('/').unwrap_or((path, "")) {
+            ("site-packages", rest) => format!("{site}/{rest}"),
+            ("python-scripts", rest) => format!("{PREFIX}/bin/{rest}"),
+            _ => format!("{PREFIX}/{path}"),
+        };
+        contents.merge(files, |path| Some(place(path)))?;
         ensure!(
             contents.get(&format!("{PREFIX}/bin/python")).is_some(),
             "the locked conda packages hold no bin/python"
@@ -157,7 +171,19 @@ impl Foundation<'_> {
     pub fn layers(&self) -> Result<Vec<Layer>> {
         let mut layers = self.base_image()?.0.layers;
         layers.push(self.forge.layer("python", &self.python_key(), true, || self.python_contents())?.layer);
+        self.forge.bring(&layers)?;
         Ok(layers)
+    }
+
+    /// The name and version of each Python distribution that the conda packages hold.
+    pub fn distributions(&self) -> Result<Vec<(String, String)>> {
+        let site = format!("{}/", &super::pip::site_packages(&self.python_version()?)[1..]);
+        let named = |path: &str| {
+            let info = path.strip_prefix(&site).filter(|name| !name.contains('/'))?;
+            let mut parts = info.strip_suffix(".dist-info").or(info.strip_suffix(".egg-info"))?.split('-');
+            Some((super::pip::normalise(parts.next()?), parts.next()?.to_owned()))
+        };
+        Ok(self.python_contents()?.iter().filter_map(|(path, _)| named(path)).collect())
     }
 
     /// The whole version, such as 3.11.9.

@@ -6,8 +6,9 @@ use anyhow::{Context, Result};
 use rattler_conda_types::{Channel, ChannelConfig};
 use url::Url;
 
+use super::private::PrivateIndex;
 use crate::net::under;
-use crate::spec::{Spec, WebUrl};
+use crate::spec::{Origin, Pin, Spec, WebUrl};
 
 pub struct Mirrors {
     /// Nothing stands for uv's default.
@@ -16,6 +17,9 @@ pub struct Mirrors {
     pub conda: Url,
     /// Debian's main archive and its security archive.
     pub debian: Option<[Url; 2]>,
+    pub private: Vec<PrivateIndex>,
+    /// Other URLs of the spec, for their credentials.
+    pub others: Vec<Url>,
 }
 
 impl Mirrors {
@@ -23,17 +27,29 @@ impl Mirrors {
         let own = |pick: fn(&Spec) -> &Option<WebUrl>| spec.and_then(|spec| pick(spec).clone()).map(|url| url.0);
         let mut extra_indexes: Vec<Url> =
             spec.iter().flat_map(|it| &it.pip.extra_index_urls).map(|it| it.0.clone()).collect();
+        extra_indexes.extend(spec.iter().flat_map(|spec| spec.pins.extra_indexes.clone()));
         extra_indexes.extend(index_setting("extra-index-url", &["UV_INDEX", "UV_EXTRA_INDEX_URL"])?);
         let index = index_setting("index-url", &["UV_DEFAULT_INDEX", "UV_INDEX_URL"])?.pop();
         let debian =
             own(|spec| &spec.base.mirror).or(urls("IMGFORGE_DEBIAN_MIRROR", variable("IMGFORGE_DEBIAN_MIRROR"))?.pop());
         Ok(Self {
-            index: own(|spec| &spec.pip.index_url).or(index),
+            index: own(|spec| &spec.pip.index_url).or(spec.and_then(|spec| spec.pins.index.clone())).or(index),
+            private: spec.iter().flat_map(|spec| &spec.pip.indexes).map(PrivateIndex::new).collect(),
+            others: spec.map(other_urls).unwrap_or_default(),
             extra_indexes,
             conda: own(|spec| &spec.conda.channel).map_or_else(conda_forge, Ok)?,
             debian: debian.map(|main| [main.clone(), security_beside(&main)]).or_else(apt_sources),
         })
     }
+}
+
+fn other_urls(spec: &Spec) -> Vec<Url> {
+    let direct = spec.pins.wanted.iter().filter_map(|pin| match &pin.value {
+        Pin::Direct { origin: Origin::Url(url), .. } => Some(url.clone()),
+        _ => None,
+    });
+    let links = spec.pins.find_links.iter().filter_map(|link| link.parse().ok());
+    spec.apt.sources.iter().map(|source| source.url.0.clone()).chain(direct).chain(links).collect()
 }
 
 fn variable(name: &str) -> Option<String> {

@@ -1,11 +1,14 @@
 //! Where an image's parts come from: Debian's archive, conda-forge, a Python index, or another image.
 
+pub mod compiler;
 pub mod conda;
 pub mod debian;
 mod fetch;
 mod foundation;
+mod layers;
 mod mirrors;
 pub mod pip;
+mod private;
 pub mod published;
 mod tools;
 
@@ -19,7 +22,8 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 pub use fetch::{DOWNLOADS, Kind};
-pub use foundation::{Base, Foundation, Made, PREFIX, pin_of};
+pub use foundation::{Base, Foundation, PREFIX, pin_of};
+pub use layers::{Made, stamp};
 
 use crate::digest::Digest;
 use crate::error::Failure;
@@ -34,7 +38,7 @@ use crate::store::Store;
 use mirrors::Mirrors;
 
 /// One file of any source. Its name and hash identify it; where it was found is a hint.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Package {
     pub name: String,
@@ -51,6 +55,12 @@ pub struct Package {
     /// The wheels that build an sdist.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub build: Vec<Package>,
+    /// The conda packages of the compiler, for an sdist that needs one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub compiler: Vec<Package>,
+    /// For a URL of a git repository.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
 }
 
 fn bare_hex<S: serde::Serializer>(digest: &Digest, serializer: S) -> Result<S::Ok, S::Error> {
@@ -58,9 +68,14 @@ fn bare_hex<S: serde::Serializer>(digest: &Digest, serializer: S) -> Result<S::O
 }
 
 impl Package {
+    /// The folder of a project on this machine, from the spec's.
+    pub fn folder(&self) -> Option<&std::path::Path> {
+        self.path.as_deref().filter(|_| self.file == pip::PROJECT)
+    }
+
     /// What a cache key holds of a package.
     pub fn identity(&self) -> Digest {
-        Digest::of_json(&(&self.file, self.sha256, identities(&self.build)))
+        Digest::of_json(&(&self.file, self.sha256, identities(&self.build), identities(&self.compiler)))
     }
 }
 
@@ -94,14 +109,24 @@ pub struct Forge {
     claims: Mutex<HashMap<Digest, Arc<Mutex<bool>>>>,
     /// The keys of the layers that this process has made.
     fresh: Mutex<HashSet<Digest>>,
+    /// The layers that `--cache-from` knows, by their keys.
+    remote: Mutex<HashMap<Digest, crate::layer::Layer>>,
+    /// Where blobs lie that the store may lack.
+    pub whereabouts: crate::registry::Whereabouts,
     stopped: AtomicBool,
 }
 
 impl Forge {
     pub fn open(machine: Machine, spec: Option<&Spec>) -> Result<Self> {
+        Self::on(Store::open()?, machine, spec)
+    }
+
+    pub fn on(store: Store, machine: Machine, spec: Option<&Spec>) -> Result<Self> {
         Ok(Self {
-            store: Store::open()?,
-            net: Net::new(machine.offline),
+            store,
+            net: Net::new(machine.offline, machine.insecure.clone()),
+            remote: Mutex::default(),
+            whereabouts: Default::default(),
             cores: Permits::new(machine.jobs),
             connections: Permits::new(fetch::DOWNLOADS),
             machine,
@@ -138,12 +163,14 @@ impl Forge {
         Err(anyhow!("the sandbox needs Linux"))
     }
 
-    /// Reads an image from wherever it is into the store.
+    /// Reads an image into the store. A registry's layers stay there until `bring` is called.
     pub fn image(&self, location: &Location) -> Result<Image> {
         let store = &self.store;
         let read = || match location {
             Location::Registry(reference) => {
-                Repository::open(&self.net, reference, &self.machine.insecure, false)?.pull(store)
+                let image = Repository::open(&self.net, reference, false)?.describe(&reference.version())?;
+                image.layers.iter().for_each(|layer| self.whereabouts.add(&layer.digest, reference));
+                Ok(image)
             }
             Location::Layout(folder, name) => read_layout(store, folder, name.as_deref()),
             Location::OciArchive(path) | Location::DockerArchive(path) => {
@@ -154,9 +181,18 @@ impl Forge {
         read().with_context(|| format!("cannot read the image {location}"))
     }
 
-    /// Lets no more downloads or layers start, since the build has failed.
-    pub fn stop(&self) {
-        self.stopped.store(true, Ordering::Relaxed);
+    pub fn publisher(&self, tags: &[crate::oci::Reference]) -> Result<crate::registry::Publisher<'_>> {
+        crate::registry::Publisher::open(&self.net, &self.store, &self.whereabouts, tags)
+    }
+
+    /// While stopped, no more downloads or layers start, since the build has failed.
+    pub fn set_stopped(&self, stopped: bool) {
+        self.stopped.store(stopped, Ordering::Relaxed);
+    }
+
+    /// Forgets what has been found sound, so that it is looked at again.
+    pub fn start_over(&self) {
+        self.claims.lock().unwrap().clear();
     }
 
     /// Reports `work` as a task, once one of `permits` is free.

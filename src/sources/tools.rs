@@ -8,7 +8,7 @@ use rattler_conda_types::Subdir;
 use super::{Forge, conda};
 use crate::digest::Digest;
 use crate::layer::write_tree;
-use crate::store::touch;
+
 use crate::version::Dotted;
 
 /// uv asks a Python about itself even when it resolves for another.
@@ -33,8 +33,7 @@ impl Forge {
         let key = Digest::of_json(&("tools", specs, subdir.to_string()));
         let folder = self.store.area("tools").join(&key.hex()[..16]);
         self.once(&key, || {
-            if folder.is_dir() {
-                touch(&folder);
+            if self.store.has_tree(&folder) {
                 return Ok(());
             }
             let packages = conda::solve(self, subdir, specs, &Dotted::new(HOST_GLIBC.0, HOST_GLIBC.1), &[])?;
@@ -42,7 +41,7 @@ impl Forge {
             let contents = conda::contents(self, &packages, None, |path| !path.starts_with("share/"))?;
             let scratch = self.store.scratch()?;
             write_tree(&contents, scratch.path())?;
-            scratch.publish(&folder)
+            self.store.publish_tree(scratch, &folder)
         })
         .with_context(|| format!("cannot install {}", specs[0]))?;
         Ok(folder)

@@ -8,17 +8,15 @@ use regex::Regex;
 
 use super::read_text;
 use crate::compat::Matrix;
-use crate::error::Failure;
+
 use crate::events;
 use crate::version::minor_of;
 
 const SCRIPTS: [&str; 4] = ["train.py", "main.py", "run.py", "app.py"];
 
 pub fn draft(folder: &Path, matrix: &Matrix) -> Result<String> {
-    let is_tensorflow = |it: &Requirement| matrix.distributions.iter().any(|name| name == it.name.as_ref());
-    let (tensorflows, mut packages): (Vec<_>, Vec<_>) = requirements(folder)?.into_iter().partition(is_tensorflow);
-    // `pip freeze` lists NVIDIA's wheels, which the stack brings.
-    packages.retain(|package| !package.name.as_ref().starts_with("nvidia-cu"));
+    let (requirements, file) = requirements(folder)?;
+    let (tensorflows, packages): (Vec<_>, Vec<_>) = requirements.into_iter().partition(|it| matrix.is_tensorflow(it));
     let newest = matrix.releases().map(|(_, release)| minor_of(&release.version)).max();
     let version = tensorflows.iter().find_map(|it| match &it.version_or_url {
         Some(VersionOrUrl::VersionSpecifier(range)) if range.len() == 1 => {
@@ -31,6 +29,7 @@ pub fn draft(folder: &Path, matrix: &Matrix) -> Result<String> {
     let tensorflow = quoted(version.or(newest.map(String::from)).unwrap_or_default());
     let cpu = if tensorflows.iter().any(|it| it.name.as_ref().ends_with("-cpu")) { "" } else { "# " };
     let packages: String = packages.iter().map(|package| format!("    {},\n", quoted(package.to_string()))).collect();
+    let pip = file.map_or(format!("packages = [\n{packages}]"), |file| format!("requirements = [\"{file}\"]"));
     let script = SCRIPTS.into_iter().find(|name| folder.join(name).is_file());
     let (known, script) = script.map_or(("# ", SCRIPTS[0]), |script| ("", script));
     Ok(format!(
@@ -44,10 +43,10 @@ tensorflow = {tensorflow}
 
 [target]
 # gpus = ["T4", "A100"]  # refuses a stack that these cards cannot run
+# platform = "vertex"  # or "sagemaker", "kubernetes", "generic"; each stops a job that cannot use its GPU
 
 [pip]
-packages = [
-{packages}]
+{pip}
 
 [app]
 source = "."
@@ -56,34 +55,27 @@ source = "."
     ))
 }
 
-fn requirements(folder: &Path) -> Result<Vec<Requirement>> {
-    let found = ["requirements.txt", "pyproject.toml", "setup.py"].map(|name| folder.join(name));
-    for path in found.iter().filter(|path| path.is_file()) {
-        let text = read_text(path)?;
-        let lines: Vec<String> = match path.extension().and_then(|it| it.to_str()) {
-            Some("txt") => {
-                let text = text.replace('\r', "").replace("\\\n", " ");
-                let bare = |line: &str| {
-                    format!(" {line}").split(" #").next()?.split(" --hash").next().map(|it| it.trim().to_owned())
-                };
-                text.lines().filter_map(bare).filter(|line| !line.is_empty()).collect()
-            }
-            Some("toml") => {
-                let table: toml::Table =
-                    text.parse().map_err(|error| Failure::usage(format!("{}: {error}", path.display())))?;
-                table.get("project").and_then(|it| it.get("dependencies")?.clone().try_into().ok()).unwrap_or_default()
-            }
-            _ => install_requires(&text),
-        };
-        let parse = |line: &String| {
-            let left_out = |_: &_| events::warn(format!("{}: `{line}` is left out of the spec", path.display()));
-            line.parse::<Requirement>().inspect_err(left_out).ok()
-        };
-        if !lines.is_empty() {
-            return Ok(lines.iter().filter_map(parse).collect());
-        }
+/// The project's requirements, and the file to name in the spec if one can be read at each build.
+fn requirements(folder: &Path) -> Result<(Vec<Requirement>, Option<&'static str>)> {
+    let has_dependencies = |text: String| {
+        text.parse::<toml::Table>().is_ok_and(|it| it.get("project").is_some_and(|it| it.get("dependencies").is_some()))
+    };
+    let listed = |name: &&str| {
+        folder.join(name).is_file()
+            && (name.ends_with(".txt") || read_text(&folder.join(name)).is_ok_and(has_dependencies))
+    };
+    if let Some(name) = ["requirements.txt", "pyproject.toml"].into_iter().find(listed) {
+        return Ok((
+            super::requirements::of_file(folder, name)?.requirements().map(|it| it.value).collect(),
+            Some(name),
+        ));
     }
-    Ok(Vec::new())
+    let setup = folder.join("setup.py");
+    let lines = if setup.is_file() { install_requires(&read_text(&setup)?) } else { Vec::new() };
+    let parse = |line: &String| {
+        line.parse().inspect_err(|_| events::warn(format!("setup.py: `{line}` is left out of the spec"))).ok()
+    };
+    Ok((lines.iter().filter_map(parse).collect(), None))
 }
 
 /// The strings of `install_requires=[…]`, or of the list that it names.

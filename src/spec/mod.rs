@@ -1,143 +1,46 @@
-//! The spec: its keys as types, read and checked at the edge.
+//! The spec: read, checked at the edge, and turned into what the solver is asked.
 
 mod draft;
+mod keys;
 mod parse;
+mod pins;
+mod requirements;
 mod tags;
 mod values;
+mod variants;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use serde::Deserialize;
 use toml::Spanned;
 
 pub use draft::draft;
+pub use keys::{File, Http, Index, Op, Run, Spec};
 pub use parse::read_text;
-pub use values::{BaseImage, EnvName, ImagePath, Level, Pin, Python, Size, Time, WebUrl};
+pub use pins::{Origin, Pin, Pins};
+pub use values::{Level, Platform, WebUrl};
 
-use crate::compat::{CudaFrom, CudaWanted, Given, Matrix, Releases, Wants};
-use crate::digest::Digest;
+use crate::compat::{Given, Matrix, Wants};
 use crate::error::{Failure, Place, Source, nearest};
-use crate::oci::Format;
-use crate::version::{Dotted, list};
+use crate::version::list;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Spec {
-    #[serde(skip)]
-    pub path: PathBuf,
-    #[serde(skip)]
-    source: Arc<Source>,
-    /// Checked before the rest is read, since a later imgforge may have keys that this one lacks.
-    #[serde(rename = "requires-imgforge")]
-    _requires_imgforge: Option<String>,
-    #[serde(default)]
-    pub image: Image,
-    pub stack: Stack,
-    #[serde(default)]
-    pub base: Base,
-    #[serde(default)]
-    pub target: Target,
-    #[serde(default)]
-    pub pip: Pip,
-    #[serde(default)]
-    pub conda: Conda,
-    #[serde(default)]
-    pub files: Vec<Spanned<File>>,
-    #[serde(default)]
-    pub app: App,
-    #[serde(default)]
-    pub smoke: Smoke,
+impl keys::Model {
+    /// Where it lies in the image.
+    pub fn folder(&self) -> String {
+        let usual = || format!("/models/{}/{}", self.name.as_deref().unwrap_or("model"), self.version.unwrap_or(1));
+        self.dest.as_ref().map_or_else(usual, |dest| dest.0.clone())
+    }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Image {
-    pub name: Option<String>,
-    pub tags: Vec<Spanned<String>>,
-    pub format: Format,
-    pub user: Option<String>,
-    pub env: BTreeMap<EnvName, String>,
-    pub labels: BTreeMap<String, String>,
-}
+impl Op {
+    pub fn is_kernel(source: &Path) -> bool {
+        [".cu", ".cu.cc"].iter().any(|ending| source.to_string_lossy().ends_with(ending))
+    }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Stack {
-    pub tensorflow: Spanned<Releases>,
-    pub python: Option<Spanned<Python>>,
-    pub cuda: Option<Spanned<CudaWanted>>,
-    pub cudnn: Option<Spanned<Dotted>>,
-    pub cuda_from: Option<Spanned<CudaFrom>>,
-    #[serde(default)]
-    pub allow: Vec<Spanned<String>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Base {
-    pub debian: Option<Spanned<String>>,
-    pub image: Option<Spanned<BaseImage>>,
-    pub mirror: Option<WebUrl>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Target {
-    pub gpus: Vec<Spanned<String>>,
-    pub driver: Option<Spanned<Dotted>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Pip {
-    pub packages: Vec<Spanned<Pin>>,
-    pub index_url: Option<WebUrl>,
-    pub extra_index_urls: Vec<WebUrl>,
-    pub exclude_newer: Option<Time>,
-    pub bytecode: Option<bool>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Conda {
-    /// A mirror of conda-forge.
-    pub channel: Option<WebUrl>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub struct File {
-    pub source: Option<PathBuf>,
-    pub url: Option<WebUrl>,
-    pub sha256: Option<Digest>,
-    pub dest: ImagePath,
-    #[serde(default)]
-    pub extract: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct App {
-    pub source: Option<Spanned<PathBuf>>,
-    pub include: Vec<Spanned<String>>,
-    pub exclude: Vec<Spanned<String>>,
-    pub max_size: Option<Size>,
-    pub writable: Vec<ImagePath>,
-    pub command: Vec<String>,
-    pub args: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Smoke {
-    pub level: Level,
-    pub min_tflops: Option<f64>,
-    /// Seconds for each check.
-    pub timeout: Option<std::num::NonZeroU32>,
-    pub commands: Vec<String>,
+    pub fn has_kernels(&self) -> bool {
+        self.sources.iter().any(|source| Self::is_kernel(source))
+    }
 }
 
 impl Spec {
@@ -145,8 +48,9 @@ impl Spec {
     pub fn load(path: &Path) -> Result<Self> {
         let path = if path.is_dir() { path.join("spec.toml") } else { path.to_owned() };
         let source = Arc::new(Source { name: path.display().to_string(), text: read_text(&path)? });
-        let spec = Self { path, source: source.clone(), ..parse::parse(&source)? };
+        let mut spec = Self { path, source: source.clone(), ..parse::parse(&source)? };
         spec.check()?;
+        spec.pins = requirements::gather(&spec)?;
         Ok(spec)
     }
 
@@ -168,6 +72,26 @@ impl Spec {
                 _ => bail!(self.fault(file, "[[files]] needs either `source`, or `url` with `sha256`", "")),
             }
         }
+        for (index, line) in self.ops.iter().enumerate() {
+            let Op { name, sources, build, prebuilt, .. } = line.get_ref();
+            if [!sources.is_empty(), build.is_some(), prebuilt.is_some()].iter().filter(|given| **given).count() != 1 {
+                bail!(self.fault(line, "[[ops]] needs one of `sources`, `build` and `prebuilt`", ""));
+            }
+            if self.ops[..index].iter().any(|other| other.get_ref().name == *name) {
+                bail!(self.fault(line, format!("two ops are named `{}`", name.0), "").hint("rename one"));
+            }
+        }
+        if self.target.platform == Some(Platform::Sagemaker) && self.app.command.is_empty() {
+            bail!(
+                Failure::usage("a SageMaker image needs a program for `train` to start")
+                    .hint("add command = [\"python\", \"train.py\"] to [app]")
+            );
+        }
+        if let Some(line) =
+            self.smoke.http.iter().find(|it| it.get_ref().command.is_empty() && self.app.command.is_empty())
+        {
+            bail!(self.fault(line, "[[smoke.http]] has no server to start", "").hint("give it, or [app], a `command`"));
+        }
         Ok(())
     }
 
@@ -182,6 +106,11 @@ impl Spec {
     pub fn name(&self) -> String {
         let folder = || Some(self.folder().canonicalize().ok()?.file_name()?.to_string_lossy().into_owned());
         self.image.name.clone().or_else(folder).unwrap_or_else(|| "image".into())
+    }
+
+    /// The variant's name in a matrix, and the image's otherwise.
+    pub fn title(&self) -> String {
+        self.variant.clone().unwrap_or_else(|| self.name())
     }
 
     pub fn place<T>(&self, value: &Spanned<T>) -> Place {
@@ -221,8 +150,7 @@ impl Spec {
             let failure = self.fault(name, format!("unknown rule `{}`", name.get_ref()), &guess.unwrap_or_default());
             bail!(failure.hint(format!("the rules are {}", list(rules()))));
         }
-        let pin =
-            |pin: &Spanned<Pin>| Some(Given { value: pin.get_ref().requirement()?.clone(), place: self.place(pin) });
+
         Ok(Wants {
             tensorflow: self.given(&stack.tensorflow),
             wheel: None,
@@ -235,7 +163,7 @@ impl Spec {
             cuda_from: stack.cuda_from.as_ref().map(|from| self.given(from)),
             gpus: self.target.gpus.iter().map(card).collect::<Result<_, _>>()?,
             driver: self.target.driver.as_ref().map(|driver| self.given(driver)),
-            pins: self.pip.packages.iter().filter_map(pin).collect(),
+            pins: self.pins.requirements().collect(),
             allow: stack.allow.iter().map(|name| name.get_ref().clone()).collect(),
         })
     }

@@ -15,7 +15,7 @@ use crate::error::{Failure, Place, Source, nearest};
 
 const MAX_SIZE: u64 = 1 << 20;
 /// Tables whose numbers are versions or names, and so are taken as they are written.
-const AS_WRITTEN: [&str; 4] = ["stack", "base", "target", "image"];
+const AS_WRITTEN: [&str; 5] = ["stack", "base", "target", "image", "matrix"];
 
 /// Reads a small file that a person wrote.
 pub fn read_text(path: &Path) -> Result<String> {
@@ -47,8 +47,21 @@ pub(super) fn parse(source: &Arc<Source>) -> Result<Spec> {
             check_version(value.get_ref().as_str().unwrap_or_default(), place(Some(value.span())))?;
         }
     }
+    default_to_first_release(table.get_mut());
     Ok(Spec::deserialize(toml::de::Deserializer::from(table))
         .map_err(|error| explain(error.message(), place(error.span())))?)
+}
+
+/// A matrix of releases needs none under `[stack]`.
+fn default_to_first_release(spec: &mut DeTable) {
+    let Some((key, matrix)) = spec.iter().find(|(key, _)| key.get_ref() == "matrix") else { return };
+    let Some(release) = matrix.get_ref().get("tensorflow").and_then(|it| it.get_ref().get(0)).cloned() else { return };
+    let span = key.span();
+    let named = |name: &'static str| Spanned::new(span.clone(), name.into());
+    let stack = spec.entry(named("stack")).or_insert(Spanned::new(span.clone(), DeValue::Table(DeTable::new())));
+    if let DeValue::Table(stack) = stack.get_mut() {
+        stack.entry(named("tensorflow")).or_insert(release);
+    }
 }
 
 /// A bare `2.20` would otherwise be read as 2.2.

@@ -1,9 +1,7 @@
 //! The spec's small value types. An error's second line is its hint.
 
-use std::path::PathBuf;
-
 use anyhow::{Result, anyhow, bail, ensure};
-use pep508_rs::Requirement;
+
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -14,8 +12,9 @@ use crate::version::Dotted;
 macro_rules! from_text {
     ($(#[$meta:meta])* $name:ident($inner:ty), |$text:ident| $parse:expr) => {
         $(#[$meta])*
-        #[derive(Clone, Debug, Deserialize)]
+        #[derive(Clone, Debug, Deserialize, schemars::JsonSchema)]
         #[serde(try_from = "String")]
+        #[schemars(inline, with = "String")]
         pub struct $name(pub $inner);
 
         impl TryFrom<String> for $name {
@@ -83,38 +82,44 @@ from_text!(
     }
 );
 
-/// An entry of `pip.packages`.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub enum Pin {
-    Requirement(Box<Requirement>),
-    Wheel(PathBuf),
-}
-
-impl Pin {
-    pub fn requirement(&self) -> Option<&Requirement> {
-        match self {
-            Self::Requirement(requirement) => Some(requirement),
-            Self::Wheel(_) => None,
-        }
+from_text!(
+    /// The name of a file and of a module at once.
+    #[derive(PartialEq)]
+    Identifier(String),
+    |text| {
+        let valid = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        ensure!(valid, "`{}` is not a plain name\nuse letters, digits and _", text.escape_debug());
+        text
     }
-}
+);
 
-impl TryFrom<String> for Pin {
-    type Error = anyhow::Error;
-
-    fn try_from(text: String) -> Result<Self> {
+from_text!(
+    /// One word for apt, which cannot be taken for an option.
+    AptPackage(String),
+    |text| {
         let text = text.trim();
-        if text.ends_with(".whl") && !text.contains("://") {
-            return Ok(Self::Wheel(text.into()));
-        }
-        let hint = "write \"pandas==2.2.3\", \"pandas\" or the path of a wheel";
-        ensure!(!text.contains(['\n', '\r']), "a requirement is one line\n{hint}");
-        match text.parse::<Requirement>() {
-            Ok(requirement) => Ok(Self::Requirement(Box::new(requirement))),
-            Err(error) => bail!("not a pip requirement: {}\n{hint}", error.message.to_string().replace('\n', " ")),
-        }
+        let valid = text.chars().all(|c| c.is_ascii_alphanumeric() || "+-._:=~/".contains(c));
+        ensure!(valid && !text.is_empty() && !text.starts_with('-'), "`{}` is not a name that apt takes\ngive one name, such as \"git\"", text.escape_debug());
+        text.into()
     }
+);
+
+from_text!(CondaPackage(String), |text| {
+    let parsed = rattler_conda_types::MatchSpec::from_str(text.trim(), rattler_conda_types::ParseStrictness::Lenient);
+    ensure!(
+        parsed.is_ok_and(|it| it.channel.is_none()),
+        "`{text}` is not a package of conda-forge\nwrite \"uwsgi\" or \"uwsgi>=2\""
+    );
+    text.trim().to_lowercase()
+});
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Platform {
+    Vertex,
+    Sagemaker,
+    Kubernetes,
+    Generic,
 }
 
 /// How much of the smoke test an image must pass.

@@ -2,11 +2,19 @@
 
 use std::io::{self, BufWriter, Read, Write};
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 
 use super::{Store, touch};
 use crate::digest::{BUFFER, Digest, Hashing, copy};
+
+/// The end of the error for a blob that was found damaged in use. Doing the work again then succeeds.
+pub const DAMAGED: &str = "was damaged in the cache and is now removed; run again";
+/// The time of every blob. One with another has been written to, or copied, since its hash was checked.
+fn sealed() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000)
+}
 
 impl Store {
     pub fn blob_path(&self, digest: &Digest) -> PathBuf {
@@ -16,7 +24,13 @@ impl Store {
     pub fn has_blob(&self, digest: &Digest, size: u64) -> bool {
         let path = self.blob_path(digest);
         touch(&path);
-        std::fs::metadata(path).is_ok_and(|metadata| metadata.len() == size)
+        let Ok(metadata) = std::fs::metadata(&path) else { return false };
+        if metadata.len() == size && metadata.modified().is_ok_and(|time| time == sealed()) {
+            return true;
+        }
+        let is_sound = self.has_sound_blob(digest) && metadata.len() == size;
+        let _ = std::fs::File::open(path).and_then(|file| file.set_modified(sealed()));
+        is_sound
     }
 
     /// Whether the blob is there with the right bytes. A damaged one is removed.
@@ -65,7 +79,9 @@ impl BlobWriter {
         if let Some(expected) = expected {
             ensure!(digest == *expected, "expected {expected}, but the {size} bytes that came have {digest}");
         }
-        file.into_inner().map_err(|error| error.into_error())?.persist(self.store.blob_path(&digest))?;
+        let file = file.into_inner().map_err(|error| error.into_error())?;
+        file.as_file().set_modified(sealed())?;
+        file.persist(self.store.blob_path(&digest))?;
         Ok((digest, size))
     }
 }
@@ -96,7 +112,7 @@ impl Read for BlobReader {
             && done.finish().1 != self.digest
         {
             let _ = std::fs::remove_file(&self.path);
-            let message = format!("the cached blob {} was damaged and is now removed; run again", self.digest);
+            let message = format!("the blob {} {DAMAGED}", self.digest);
             return Err(io::Error::new(io::ErrorKind::InvalidData, message));
         }
         Ok(read)

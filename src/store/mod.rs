@@ -3,16 +3,19 @@
 
 mod blob;
 mod prune;
+mod tree;
 
+use std::collections::HashSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use blob::BlobWriter;
+pub use blob::{BlobWriter, DAMAGED};
 
 use crate::digest::Digest;
 use crate::error::Failure;
@@ -25,7 +28,9 @@ const AREAS: [&str; 6] = ["blobs", "records", "trees", "tools", "indexes", "tmp"
 pub struct Store {
     root: PathBuf,
     /// Shared by every running imgforge; `prune` takes it alone.
-    lock: std::sync::Arc<std::fs::File>,
+    lock: Arc<std::fs::File>,
+    /// The trees that this process has made or checked.
+    sound: Arc<Mutex<HashSet<PathBuf>>>,
 }
 
 impl Store {
@@ -52,7 +57,7 @@ impl Store {
         let root = fs_err::canonicalize(folder.join(FORMAT))?;
         let lock = fs_err::OpenOptions::new().create(true).append(true).open(root.join("lock"))?.into_file();
         lock.lock_shared()?;
-        Ok(Self { root, lock: lock.into() })
+        Ok(Self { root, lock: lock.into(), sound: Arc::default() })
     }
 
     pub fn root(&self) -> &Path {
@@ -114,14 +119,6 @@ impl Scratch {
     pub fn path(&self) -> &Path {
         &self.0
     }
-
-    /// Another process may have published the same thing meanwhile, which is as good.
-    pub fn publish(self, destination: &Path) -> Result<()> {
-        match fs_err::rename(&self.0, destination) {
-            Err(_) if destination.is_dir() => Ok(()),
-            other => Ok(other?),
-        }
-    }
 }
 
 impl Drop for Scratch {
@@ -151,7 +148,8 @@ pub fn remove(path: &Path) -> Result<()> {
     }
 }
 
-/// Marks an item as used now, for `prune`. Failing to only makes it go sooner.
-pub fn touch(path: &Path) {
-    let _ = std::fs::File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
+/// Marks an item as used now: this moves its ctime, which `prune` reads. Failing to only makes it go sooner.
+fn touch(path: &Path) {
+    let _ = std::fs::File::open(path)
+        .and_then(|file| file.set_times(std::fs::FileTimes::new().set_accessed(SystemTime::now())));
 }

@@ -1,5 +1,6 @@
 //! Measuring the store and removing what has not been used.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -36,7 +37,8 @@ impl Store {
         for area in AREAS {
             for entry in fs_err::read_dir(self.area(area))? {
                 let entry = entry?;
-                let age = SystemTime::now().duration_since(entry.metadata()?.modified()?).unwrap_or_default();
+                let used = SystemTime::UNIX_EPOCH + Duration::from_secs(entry.metadata()?.ctime() as u64);
+                let age = used.elapsed().unwrap_or_default();
                 if area == "tmp" || age >= unused {
                     freed += bytes_under(&entry.path());
                     // Moved first, so that an interrupted prune leaves no half of a tree in use.

@@ -1,6 +1,7 @@
 """imgforge-smoke: tests TensorFlow in this image, on its GPUs if it has any. Exits with 4 if a check fails."""
 
 import argparse
+import base64
 import json
 import os
 import sys
@@ -9,21 +10,56 @@ sys.dont_write_bytecode = True
 
 from imgforge_probe import supervisor, worker  # noqa: E402
 
+MYPY = False
+if MYPY:
+    from typing import Any
+
+
+def say(line):
+    # type: (str) -> None
+    os.write(1, (line + "\n").encode("utf-8", "replace"))
+
+
+def report(digest, cuda, results):
+    # type: (str, bool, list[dict[str, Any]]) -> str
+    """One line of letters that no platform's log changes. `imgforge promote` works out the verdict."""
+    made = {"format": 1, "digest": digest, "cuda": cuda, "gpus": [], "driver": None, "warnings": []}  # type: Any
+    made["checks"] = [
+        {"id": it["id"], "status": it["status"], "detail": it["detail"][:300]} for it in results if it["id"] != "devices"
+    ]
+    for result in results:
+        made.update(result["detail"] if result["id"] == "devices" else {})
+    return "@@imgforge-report {0} @@".format(base64.b16encode(json.dumps(made).encode()).decode())
+
 
 def main():
     # type: () -> int
     parser = argparse.ArgumentParser(prog="imgforge-smoke", description=__doc__)
     parser.add_argument("--stage", choices=["cpu", "gpu"], help="run this stage alone; with gpu, no GPU is a failure")
+    parser.add_argument("--require-gpu", action="store_true", help="run both stages, and fail if there is no GPU")
+    parser.add_argument("--digest", help="this image's digest: end with a report for `imgforge promote`")
     parser.add_argument("--json", action="store_true", help="print each result as JSON, after @@imgforge")
-    parser.add_argument("--settings", default=os.path.join(os.path.dirname(os.path.abspath(__file__)), "smoke.json"))
     parser.add_argument("--stand-in", help="the folder of imgforge's stand-in drivers, for the rehearsal")
     parser.add_argument("--worker", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    with open(options.settings) as file:
-        settings = json.load(file)
     if options.worker:
-        worker.work(options.worker, settings)
-    return supervisor.supervise(options, settings)
+        worker.work(options.worker, supervisor.read_settings())
+    checks = supervisor.Supervisor(options.stand_in)
+    cuda, needs_gpu = bool(checks.settings.get("cuda")), options.stage == "gpu" or options.require_gpu
+    if needs_gpu and not cuda:
+        sys.stderr.write("this is a CPU image\n")
+        return 4
+    if options.stage != "gpu":
+        checks.cpu_stage()
+    if options.stage != "cpu" and cuda:
+        checks.gpu_stage(needs_gpu)
+    results = [result for result in checks.results if result["status"] != "inapplicable"]
+    for result in results:
+        line = "%-8s %-15s %s" % (result["status"], result["id"], result["detail"])
+        say("@@imgforge " + json.dumps(result) if options.json else line)
+    if options.digest:
+        say(report(options.digest, cuda, results))
+    return 4 if any(result["status"] == "fail" for result in results) else 0
 
 
 if __name__ == "__main__":

@@ -117,7 +117,7 @@ fn compat_check_finds_a_wrong_fact_and_prints_a_missing_release() {
     let outcome =
         project.run("compat check >=2.21 --compat matrix.toml --json").exits(1).says("2.21.0: cudnn is [9, 2]");
     let entries: Vec<String> = serde_json::from_value(outcome.json()["entries"].take()).unwrap();
-project.write("matrix.toml", format!("{older}{}", entries.concat()));
+    project.write("matrix.toml", format!("{older}{}", entries.concat()));
     project.run("compat check 2.22 --compat matrix.toml").ok();
     project.write("matrix.toml", older);
     project.run("lock --compat matrix.toml").ok().says("warning: the matrix lacks TensorFlow 2.22.0");

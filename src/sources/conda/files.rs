@@ -39,15 +39,29 @@ fn unpack(
     keep: impl Fn(&str) -> bool,
 ) -> Result<Contents> {
     const PATHS: &str = "info/paths.json";
-    let keep = |path: &str| path == PATHS || !path.starts_with("info/") && keep(path);
+    const LINK: &str = "info/link.json";
+    let keep = |path: &str| path == PATHS || path == LINK || !path.starts_with("info/") && keep(path);
     let open = || fs_err::File::open(path);
     let mut files;
     if package.file.ends_with(".conda") {
         files = Contents::from_tar(store, seek::stream_conda_content(open()?)?.into_inner(), keep)?;
-        let info = Contents::from_tar(store, seek::stream_conda_info(open()?)?.into_inner(), |path| path == PATHS)?;
+        let info = Contents::from_tar(store, seek::stream_conda_info(open()?)?.into_inner(), |path| {
+            path == PATHS || path == LINK
+        })?;
         files.merge(info, |path| Some(path.into()))?;
     } else {
         files = Contents::from_tar(store, read::stream_tar_bz2(open()?).into_inner(), keep)?;
+    }
+    // Scanners know a conda package by this.
+    let stem = package.file.trim_end_matches(".conda").trim_end_matches(".tar.bz2");
+    let record = serde_json::json!({ "name": package.name, "version": package.version, "build": stem.rsplit('-').next(), "fn": package.file, "sha256": package.sha256.hex() });
+    files.insert(&format!("conda-meta/{stem}.json"), Node::text(record.to_string()))?;
+    if let (Some(prefix), Some(link)) = (prefix, files.get(LINK).and_then(Node::data)) {
+        let link: serde_json::Value = serde_json::from_slice(&link.bytes()?)?;
+        let lines: Vec<String> = serde_json::from_value(link["noarch"]["entry_points"].clone()).unwrap_or_default();
+        for (name, text) in crate::sources::pip::scripts(&format!("[console_scripts]\n{}", lines.join("\n")), prefix) {
+            files.insert(&format!("bin/{name}"), Node::program(text))?;
+        }
     }
     let (Some(prefix), Some(paths)) = (prefix, files.get(PATHS).and_then(Node::data)) else { return Ok(files) };
     let listed = PathsJson::from_reader(paths.open()?)?;

@@ -81,7 +81,6 @@ fn package(record: &RepoDataRecord) -> Result<Package> {
         sha256: hex::encode(sha256).parse()?,
         size,
         url: Some(without_credentials(&record.url)),
-        path: None,
-        build: Vec::new(),
+        ..Package::default()
     })
 }

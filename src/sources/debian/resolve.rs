@@ -46,8 +46,7 @@ pub fn base_packages(forge: &Forge) -> Result<Vec<Package>> {
                 sha256: entry.sha256.parse()?,
                 size: entry.size.parse()?,
                 url: Some(without_credentials(&under(&root(forge, entry.security)?, &entry.path)?)),
-                path: None,
-                build: Vec::new(),
+                ..Package::default()
             })
         };
         closure(&entries)?.into_iter().map(package).collect()

@@ -38,8 +38,7 @@ impl IndexFile {
             sha256,
             size,
             url,
-            path: None,
-            build: Vec::new(),
+            ..Package::default()
         })
     }
 }
@@ -52,7 +51,8 @@ pub(super) fn indexes(forge: &Forge) -> Result<Vec<Url>> {
 
 /// A package's files on the first index that has any, so that a public package cannot stand in for a private one.
 pub fn files(forge: &Forge, package: &str) -> Result<Vec<IndexFile>> {
-    for index in indexes(forge)? {
+    let private = forge.mirrors.private.iter().find(|index| index.packages().any(|name| name == normalise(package)));
+    for index in private.map_or_else(|| indexes(forge), |index| Ok(vec![index.url().clone()]))? {
         let files = page(forge, under(&index, &format!("{}/", normalise(package)))?)?;
         if !files.is_empty() {
             return Ok(files);
@@ -73,6 +73,35 @@ fn page(forge: &Forge, url: Url) -> Result<Vec<IndexFile>> {
     let text = String::from_utf8(forge.net.read(response, MAX_PAGE)?)?;
     let files = if is_json { from_json(&base, &text) } else { from_html(&base, &text) };
     files.with_context(|| format!("{} is not a page of a package index", without_credentials(&url)))
+}
+
+/// Writes an index into `folder` that has the packages of `[[pip.indexes]]` and no others. A resolver that asks it
+/// first takes them from nowhere else, and asks the private indexes for nothing else.
+pub(super) fn write_private(forge: &Forge, folder: &std::path::Path) -> Result<()> {
+    for (index, name) in forge.mirrors.private.iter().flat_map(|index| index.packages().map(move |name| (index, name)))
+    {
+        let link = |file: IndexFile| {
+            let mut url = forge.with_credentials(file.url);
+            url.set_fragment(file.sha256.map(|it| format!("sha256={}", it.hex())).as_deref());
+            let (href, python) =
+                (html_escape::encode_double_quoted_attribute(url.as_str()), file.requires_python.unwrap_or_default());
+            let (python, yanked) =
+                (html_escape::encode_double_quoted_attribute(&python), if file.yanked { " data-yanked" } else { "" });
+            format!(
+                "<a href=\"{href}\" data-requires-python=\"{python}\"{yanked}>{}</a>\n",
+                html_escape::encode_text(&file.name)
+            )
+        };
+        let page: String = files(forge, &name)?.into_iter().map(link).collect();
+        let failure = crate::error::Failure::unsatisfiable(format!(
+            "the index `{}` has no package `{name}`",
+            index.settings.name
+        ));
+        anyhow::ensure!(!page.is_empty(), failure.hint("check its name, and the index's URL"));
+        fs_err::create_dir_all(folder.join(&name))?;
+        fs_err::write(folder.join(name).join("index.html"), page)?;
+    }
+    Ok(())
 }
 
 pub(super) fn file_at(mut url: Url) -> IndexFile {

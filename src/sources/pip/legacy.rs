@@ -1,22 +1,31 @@
 //! Resolves for Python 2.7 and 3.5, with the last pip that runs on them, in the runtime.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
 use super::index::{files, indexes};
 use super::tags::sdist_name;
 use super::{Answer, Question, WheelName, sdist, stub};
 use crate::error::Failure;
 use crate::layer::{Contents, Node};
-use crate::net::{certificate_bundle, netrc};
+use crate::net::netrc;
 use crate::runtime::{INPUTS, Job};
-use crate::sources::{Foundation, Kind, PREFIX, Package};
+use crate::sources::{Foundation, PREFIX, Package};
 
 const TOOLS: [(&str, &str); 3] = [("pip", "20.3.4"), ("setuptools", "44.1.1"), ("wheel", "0.37.1")];
 
 pub fn resolve(foundation: Foundation, question: &Question) -> Result<Answer> {
     let forge = foundation.forge;
-    let unknown = || Failure::usage("`exclude-newer` needs Python 3.6 or later").hint("pin the versions instead");
-    ensure!(question.exclude_newer.is_none(), unknown());
+    let newer = [
+        ("`exclude-newer`", question.exclude_newer.is_some()),
+        ("[[pip.indexes]]", !forge.mirrors.private.is_empty()),
+        ("--find-links", !question.find_links.is_empty()),
+    ];
+    if let Some((setting, _)) = newer.iter().find(|(_, used)| *used) {
+        bail!(
+            Failure::usage(format!("{setting} needs Python 3.6 or later"))
+                .hint("pin the versions, or give wheels by path or URL")
+        );
+    }
     // pip has no preferences, so the locked versions are tried as constraints first.
     let kept = question.preferences.iter().map(|(name, version)| format!("{name}=={version}"));
     let kept: Vec<String> = kept.chain(question.constraints.iter().cloned()).collect();
@@ -71,8 +80,9 @@ fn download(foundation: Foundation, question: &Question, constraints: &[String])
     let mut add = |path: &str, node| inputs.insert(&format!("{INPUTS}/{path}"), node);
     let mut requirements = question.requirements.clone();
     for package in &question.local {
-        add(&package.file, Node::from_host(&forge.fetch(Kind::Pip, package)?)?.context("a wheel is not a file")?)?;
-        requirements.push(format!("./{}", package.file));
+        let (file, path) = sdist::wheel_of(foundation, package)?;
+        add(&file, Node::from_host(&path)?.context("a wheel is not a file")?)?;
+        requirements.push(format!("./{file}"));
     }
     add("links", Node::Folder { open: false })?;
     for (name, version) in &question.aliases {
@@ -81,10 +91,6 @@ fn download(foundation: Foundation, question: &Question, constraints: &[String])
     }
     add("requirements.in", Node::text(requirements.join("\n")))?;
     add("constraints.in", Node::text(constraints.join("\n")))?;
-    add(
-        "ca.pem",
-        Node::text(fs_err::read(certificate_bundle().context("this machine has no CA bundle; set SSL_CERT_FILE")?)?),
-    )?;
 
     let script = format!(
         "cd {INPUTS} && {PREFIX}/bin/python -m pip download --quiet --prefer-binary --use-feature=2020-resolver --no-input \
@@ -92,7 +98,7 @@ fn download(foundation: Foundation, question: &Question, constraints: &[String])
          -r requirements.in -c constraints.in --dest /tmp/chosen >&2 && tar -C /tmp/chosen -c ."
     );
     let layers = foundation.layers()?;
-    let mut job = Job { network: true, ..Job::step(&layers, inputs, &["/bin/sh", "-c", &script]) };
+    let mut job = Job::step(&layers, inputs, &["/bin/sh", "-c", &script]).online()?;
     let mut indexes = indexes(forge)?;
     for url in &mut indexes {
         if let Some((login, password)) = netrc(url) {
@@ -101,10 +107,10 @@ fn download(foundation: Foundation, question: &Question, constraints: &[String])
     }
     let plain = indexes.iter().filter(|url| url.scheme() == "http").filter_map(|url| url.host_str());
     job.env.push(format!("PIP_TRUSTED_HOST={}", plain.collect::<Vec<_>>().join(" ")));
+    job.env.extend(question.prereleases.then(|| "PIP_PRE=1".into()));
     job.env.extend(indexes.pop().map(|main| format!("PIP_INDEX_URL={main}")));
     job.env.push(format!("PIP_EXTRA_INDEX_URL={}", indexes.iter().map(url::Url::as_str).collect::<Vec<_>>().join(" ")));
-    job.env.push(format!("PIP_CERT={INPUTS}/ca.pem"));
-    job.env.extend(crate::net::proxy_variables().map(|(name, value)| format!("{name}={value}")));
+
     match job.collect(forge.runtime()?, &forge.store, |_| true).map_err(|error| (format!("{error:#}"), error)) {
         Err((said, _))
             if ["ResolutionImpossible", "No matching distribution"].iter().any(|it| said.contains(it))

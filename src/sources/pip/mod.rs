@@ -1,5 +1,6 @@
 //! Python packages: the index, the resolvers, sdists, and where a wheel's files go.
 
+mod direct;
 mod index;
 mod inspect;
 mod legacy;
@@ -9,20 +10,18 @@ mod tags;
 mod uv;
 mod wheel;
 
-use std::path::Path;
+use anyhow::Result;
 
-use anyhow::{Context, Result};
-
+pub use direct::{PROJECT, direct, local, project_key, snapshot_again};
 pub use index::{IndexFile, files};
 pub use inspect::{facts_at, facts_of, listing};
 pub use sdist::wheel_of;
 pub use stub::dist_info;
 pub use tags::{WheelName, normalise};
-pub use wheel::{install, site_packages};
+pub use wheel::{install, scripts, site_packages};
 
-use super::{Forge, Foundation, Package};
-use crate::digest::Digest;
-use crate::error::Failure;
+use super::{Foundation, Package};
+
 use crate::version::Dotted;
 
 #[derive(Clone, Default)]
@@ -30,7 +29,7 @@ pub struct Question {
     pub requirements: Vec<String>,
     /// Bounds on packages, if they are installed.
     pub constraints: Vec<String>,
-    /// Wheels on this machine, which are required too.
+    /// Packages by path or URL, which are required too.
     pub local: Vec<Package>,
     /// Names and versions to keep where they fit.
     pub preferences: Vec<(String, String)>,
@@ -40,6 +39,12 @@ pub struct Question {
     pub aliases: Vec<(String, String)>,
     pub exclude_newer: Option<jiff::Timestamp>,
     pub no_dependencies: bool,
+    pub find_links: Vec<String>,
+    pub prereleases: bool,
+    /// The compiler for an sdist that needs one.
+    pub compiler: Option<super::compiler::Wanted>,
+    /// The sdists that import TensorFlow as they are built, and the question that gives it.
+    pub with_tensorflow: Option<(Vec<String>, Box<Question>)>,
 }
 
 #[derive(Default)]
@@ -63,23 +68,4 @@ pub fn resolve(foundation: Foundation, question: &Question) -> Result<Answer> {
     answer.packages.sort_by(|a, b| a.name.cmp(&b.name));
     answer.aliases.sort();
     Ok(answer)
-}
-
-/// A wheel by its path from the spec's folder.
-pub fn local_wheel(forge: &Forge, path: &Path) -> Result<Package> {
-    let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let misnamed =
-        || Failure::usage(format!("`{file}` is not a wheel's name")).hint("keep the name that it was built with");
-    let name = WheelName::parse(&file).with_context(misnamed)?;
-    let (sha256, size) = Digest::of_file(&forge.folder.join(path))?;
-    Ok(Package {
-        name: name.name,
-        version: name.version,
-        file,
-        sha256,
-        size,
-        url: None,
-        path: Some(path.into()),
-        build: Vec::new(),
-    })
 }

@@ -10,12 +10,26 @@ use crate::error::Failure;
 use crate::events;
 use crate::layer::{Contents, Node, Zip, decode_by_name};
 use crate::runtime::{INPUTS, Job};
-use crate::sources::{Foundation, Kind, PREFIX, Package};
+use crate::sources::{Foundation, Kind, Package, compiler};
 
 /// For an sdist that names none. Many old ones import pkg_resources, which setuptools 82 drops.
 const USUAL_REQUIREMENTS: [&str; 1] = ["setuptools<82"];
 
-/// Adds to an sdist the wheels that build it.
+const NATIVE: [&str; 6] = [".c", ".cc", ".cpp", ".cxx", ".pyx", ".i"];
+
+/// The name that a project's files give it, read before it is built.
+pub(super) fn likely_name(foundation: Foundation, package: &Package) -> Result<Option<String>> {
+    let pattern = regex::Regex::new(r#"(?im)(?:^|[\s(,])name\s*[=:]\s*["']?([\w.-]+)"#).expect("the pattern is valid");
+    let source = source(foundation, package)?;
+    let name = |file| {
+        Some(super::normalise(
+            &pattern.captures(&String::from_utf8_lossy(&source.get(file)?.data()?.bytes().ok()?))?[1],
+        ))
+    };
+    Ok(["PKG-INFO", "pyproject.toml", "setup.cfg", "setup.py"].into_iter().find_map(name))
+}
+
+/// Adds to an sdist the wheels that build it, and a compiler if it cannot be built without one.
 pub(super) fn prepare(foundation: Foundation, question: &Question, mut package: Package) -> Result<Package> {
     let source = source(foundation, &package)?;
     let project =
@@ -30,18 +44,34 @@ pub(super) fn prepare(foundation: Foundation, question: &Question, mut package: 
         *requirement = requirement.parse::<pep508_rs::Requirement>()?.to_string();
     }
     requirements.extend(["pip", "wheel"].map(String::from));
-    let locked = question
-        .locked
-        .iter()
-        .find(|locked| locked.name == package.name)
-        .map(|it| it.build.clone())
-        .unwrap_or_default();
+    let is_it = |other: &&Package| other.name == package.name || other.path.is_some() && other.path == package.path;
+    let Package { build: locked, compiler, .. } = question.locked.iter().find(is_it).cloned().unwrap_or_default();
+    let is_named =
+        |name: &String| super::normalise(name) == package.name || package.path.as_deref() == Some(name.as_ref());
+    let tensorflow =
+        question.with_tensorflow.as_ref().filter(|(names, _)| names.iter().any(is_named)).map(|(_, it)| (**it).clone());
+    let needs_compiler = tensorflow.is_some() || !compiler.is_empty();
+    let tensorflow = tensorflow.unwrap_or_default();
+    requirements.extend(tensorflow.requirements.iter().cloned());
     let preferences = locked.iter().map(|it| (it.name.clone(), it.version.clone())).collect();
-    let question =
-        Question { requirements, preferences, locked, exclude_newer: question.exclude_newer, ..Question::default() };
-    package.build = super::resolve(foundation, &question)
-        .with_context(|| format!("cannot choose what builds {}", package.file))?
+    let Question { exclude_newer, find_links, compiler: wanted, .. } = question.clone();
+    let tools = Question {
+        requirements,
+        preferences,
+        locked,
+        exclude_newer,
+        find_links,
+        compiler: wanted.clone(),
+        ..tensorflow
+    };
+    package.build = super::resolve(foundation, &tools)
+        .with_context(|| format!("cannot choose what builds {}", title(&package)))?
         .packages;
+    let is_native = source.files().any(|(path, _)| NATIVE.iter().any(|ending| path.ends_with(ending)));
+    // Many packages hold C that they can do without.
+    if let Some(wanted) = wanted.filter(|_| needs_compiler || is_native && wheel_of(foundation, &package).is_err()) {
+        package.compiler = compiler::choose(foundation.forge, &wanted, &foundation.base.glibc, &compiler)?;
+    }
     Ok(package)
 }
 
@@ -65,17 +95,36 @@ fn build(foundation: Foundation, package: &Package) -> Result<(String, Digest)> 
     let mut inputs = installed(foundation, &package.build)?;
     inputs.merge(source(foundation, package)?, |path| Some(format!("{INPUTS}/source/{path}")))?;
     let script = format!(
-        "PATH={PREFIX}/bin:$PATH python -m pip wheel --no-build-isolation --no-deps --no-index --no-cache-dir \
+        "python -m pip wheel --no-build-isolation --no-deps --no-index --no-cache-dir \
          --wheel-dir /tmp/built {INPUTS}/source >&2 && tar -C /tmp/built -c ."
     );
-    let (layers, runtime) = (foundation.layers()?, forge.runtime()?);
-    let job = Job::step(&layers, inputs, &["/bin/sh", "-c", &script]);
-    let built = events::task(&format!("build {}", package.file), None, |_| job.collect(runtime, &forge.store, |_| true)).map_err(|error| {
-        let hint = "sdists are built with no compiler and no network: pin a version that has a wheel for this Python, or give your own wheel by its path";
-        Failure::failed(format!("cannot build {}: {error:#}", package.file)).hint(hint)
+    let (mut layers, runtime) = (foundation.layers()?, forge.runtime()?);
+    layers.extend(compiler::layer(forge, &package.compiler)?);
+    let mut job = Job { log_lines: 60, ..Job::step(&layers, inputs, &["/bin/sh", "-c", &script]) };
+    job.env.extend(compiler::variables());
+    // Debug information would hold pip's temporary paths, and conda's Python names its own compiler to link with.
+    job.env.extend(
+        [
+            "CFLAGS=-O2 -g0 -fPIC",
+            "CXXFLAGS=-O2 -g0 -fPIC",
+            "LDFLAGS=-s",
+            "LDSHARED=gcc -shared",
+            "LDCXXSHARED=g++ -shared",
+        ]
+        .map(String::from),
+    );
+    let built = events::task(&format!("build {}", title(package)), None, |_| job.collect(runtime, &forge.store, |_| true)).map_err(|error| {
+        let hint = "sdists are built with no network. If its setup.py imports TensorFlow, name it in build-with-tensorflow; or take it from [conda], or pin a version that has a wheel";
+        Failure::failed(format!("cannot build {}: {error:#}", title(package))).hint(hint)
     })?;
     let (file, data) = built.files().next().with_context(|| format!("building {} gave no wheel", package.file))?;
     Ok((file.to_owned(), forge.store.put_blob(data.open()?, None)?.0))
+}
+
+fn title(package: &Package) -> String {
+    let place =
+        package.path.as_ref().map(|path| path.display().to_string()).or(package.url.as_ref().map(url::Url::to_string));
+    place.filter(|_| package.file == super::PROJECT).unwrap_or(package.file.clone())
 }
 
 /// The files of wheels, installed.

@@ -15,7 +15,7 @@ use super::tags::sdist_name;
 use super::{Answer, Question, WheelName, sdist, stub};
 use crate::digest::Digest;
 use crate::error::Failure;
-use crate::sources::{Forge, Foundation, Kind, Package};
+use crate::sources::{Forge, Foundation, Package};
 use crate::version::Dotted;
 
 /// The glibc 2.x releases that uv has a platform for.
@@ -26,11 +26,15 @@ pub fn resolve(foundation: Foundation, question: &Question) -> Result<Answer> {
     let scratch = forge.store.scratch()?;
     let links = scratch.path().join("links");
     fs_err::create_dir(&links)?;
+    // Its pages can hold passwords.
+    crate::store::set_mode(scratch.path(), 0o700)?;
+    super::index::write_private(forge, &scratch.path().join("private"))?;
     question.aliases.iter().try_for_each(|(name, version)| stub::write(&links, name, version, None))?;
     let mut requirements = question.requirements.clone();
     for package in &question.local {
-        let path = scratch.path().join(&package.file);
-        fs_err::os::unix::fs::symlink(forge.fetch(Kind::Pip, package)?, &path)?;
+        let (file, wheel) = sdist::wheel_of(foundation, package)?;
+        let path = scratch.path().join(file);
+        fs_err::os::unix::fs::symlink(wheel, &path)?;
         requirements.push(format!(
             "{} @ {}",
             package.name,
@@ -45,6 +49,7 @@ pub fn resolve(foundation: Foundation, question: &Question) -> Result<Answer> {
     let mut built: BTreeMap<(String, Version), Package> = BTreeMap::new();
     let mut unbuilt: Vec<String> =
         question.locked.iter().filter(|it| !it.build.is_empty()).map(|it| it.name.clone()).collect();
+    let pattern = Regex::new(r"Wheels are required for `([^`]+)`").expect("the pattern is valid");
     loop {
         for name in unbuilt.drain(..) {
             let sdists = sdists_only(foundation, &name)?;
@@ -56,7 +61,6 @@ pub fn resolve(foundation: Foundation, question: &Question) -> Result<Answer> {
         let chosen = match compile(foundation, question, scratch.path())? {
             Ok(chosen) => chosen,
             Err(conflict) => {
-                let pattern = Regex::new(r"Wheels are required for `([^`]+)`").expect("the pattern is valid");
                 unbuilt.extend(
                     pattern.captures_iter(&conflict).map(|it| it[1].to_owned()).filter(|it| !stubbed.contains_key(it)),
                 );
@@ -123,6 +127,13 @@ fn compile(foundation: Foundation, question: &Question, folder: &Path) -> Result
     uv.args(question.no_dependencies.then_some("--no-deps"));
     // Index URLs can hold passwords, and `ps` shows arguments.
     let mut indexes: Vec<String> = indexes(forge)?.into_iter().map(String::from).collect();
+    if let (true, Ok(private)) = (folder.join("private").exists(), Url::from_directory_path(folder.join("private"))) {
+        indexes.insert(0, private.into());
+        // uv would keep those pages, and their passwords, in its cache.
+        uv.arg("--no-cache");
+    }
+    uv.args(question.prereleases.then_some("--prerelease=allow"));
+    uv.envs((!question.find_links.is_empty()).then(|| ("UV_FIND_LINKS", question.find_links.join(","))));
     uv.envs(indexes.pop().map(|main| ("UV_DEFAULT_INDEX", main)));
     uv.envs((!indexes.is_empty()).then(|| ("UV_INDEX", indexes.join(" "))));
     let Output { status, stderr, .. } = uv.output().context("cannot run uv")?;
@@ -151,7 +162,13 @@ fn command(forge: &Forge, folder: &Path) -> Result<Command> {
     {
         uv.env_remove(name);
     }
-    uv.current_dir(folder).env("UV_NO_WRAP", "1").args(["pip", "compile", "--quiet", "--color=never", "--no-header"]);
+    uv.current_dir(folder).envs([("UV_NO_WRAP", "1"), ("PYTHONDONTWRITEBYTECODE", "1")]).args([
+        "pip",
+        "compile",
+        "--quiet",
+        "--color=never",
+        "--no-header",
+    ]);
     uv.args(["--no-build", "--no-config", "--no-python-downloads", "--system-certs", "--python"])
         .arg(tools.join("python"));
     uv.arg("--cache-dir").arg(forge.store.area("indexes").join("uv"));

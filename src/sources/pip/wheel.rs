@@ -81,13 +81,9 @@ fn files(zip: &Zip, name: &str, python: &Dotted) -> Result<BTreeMap<String, (Nod
         }
         files.insert(destination(&member.name, name, python)?, file);
     }
-    for (script, module, function) in
-        entry_points(&in_info("entry_points.txt").map(|it| zip.text(it)).transpose()?.unwrap_or_default())
+    for (script, text) in
+        scripts(&in_info("entry_points.txt").map(|it| zip.text(it)).transpose()?.unwrap_or_default(), PREFIX)
     {
-        let imported = function.split('.').next().unwrap_or_default();
-        let text = format!(
-            "{shebang}import sys\nfrom {module} import {imported}\nif __name__ == \"__main__\":\n    sys.exit({function}())\n"
-        );
         files.insert(format!("../../../bin/{script}"), made(text.into(), true));
     }
     files.insert(record.name.replace("/RECORD", "/INSTALLER"), made(b"imgforge\n".into(), false));
@@ -105,8 +101,8 @@ fn is_script(member: &str) -> bool {
     member.split_once('/').is_some_and(|(top, rest)| top.ends_with(".data") && rest.starts_with("scripts/"))
 }
 
-/// Each script's name, module and function.
-fn entry_points(text: &str) -> Vec<(String, String, String)> {
+/// The name and the text of each script of an entry_points.txt.
+pub fn scripts(text: &str, prefix: &str) -> Vec<(String, String)> {
     static ENTRY: std::sync::LazyLock<Regex> =
         std::sync::LazyLock::new(|| Regex::new(r"^([^=/#;]+?)\s*=\s*([\w.]+)\s*:\s*([\w.]+)").unwrap());
     let (mut section, mut scripts) = ("", Vec::new());
@@ -114,7 +110,12 @@ fn entry_points(text: &str) -> Vec<(String, String, String)> {
         if line.starts_with('[') {
             section = line;
         } else if let ("[console_scripts]" | "[gui_scripts]", Some(found)) = (section, ENTRY.captures(line)) {
-            scripts.push((found[1].to_owned(), found[2].to_owned(), found[3].to_owned()));
+            let (module, function) = (&found[2], &found[3]);
+            let imported = function.split('.').next().unwrap_or_default();
+            let code = format!(
+                "import sys\nfrom {module} import {imported}\nif __name__ == \"__main__\":\n    sys.exit({function}())\n"
+            );
+            scripts.push((found[1].to_owned(), format!("#!{prefix}/bin/python\n{code}")));
         }
     }
     scripts

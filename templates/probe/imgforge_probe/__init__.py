@@ -4,6 +4,8 @@ A check takes the settings and returns what it saw. It fails by raising.
 """
 
 import os
+import re
+import subprocess
 
 MYPY = False
 if MYPY:
@@ -25,6 +27,21 @@ def log():
     """All that this worker has printed so far, TensorFlow's C++ lines among it."""
     with open(os.environ[LOG_VARIABLE], "rb") as file:
         return file.read().decode("utf-8", "replace")
+
+
+def unopened():
+    # type: () -> str
+    """The end of a sentence that names the libraries which TensorFlow has looked for in vain."""
+    missed = sorted(set(re.findall(r"Could not (?:load dynamic|dlopen) library '(lib(?!nvinfer)[^']+)'", log())))
+    return ": it cannot open " + ", ".join(missed) if missed else ""
+
+
+def run_program(command, title):
+    # type: (list[str], str) -> None
+    before = len(log())
+    status = subprocess.call([word.encode("utf-8") for word in command], close_fds=True)
+    if status != 0:
+        raise Fault("\n".join(["%s exited with %d" % (title, status)] + log()[before:].strip().splitlines()[-12:]))
 
 
 def graph_api():

@@ -6,12 +6,11 @@ import importlib
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 import warnings
 
-from . import Fault, graph_api, log, release
+from . import Fault, graph_api, log, release, run_program, unopened
 
 MYPY = False
 if MYPY:
@@ -128,11 +127,7 @@ def imports(settings):
 def commands(settings):
     # type: (dict[str, Any]) -> str
     for command in settings["commands"]:
-        before = len(log())
-        status = subprocess.call([b"/bin/sh", b"-c", command.encode("utf-8")], close_fds=True)
-        if status != 0:
-            said = log()[before:].strip().splitlines()[-8:]
-            raise Fault("\n".join(["`%s` exited with %d" % (command, status)] + said))
+        run_program(["/bin/sh", "-c", command], "`%s`" % command)
     return "each of {0} exited with 0".format(len(settings["commands"]))
 
 
@@ -143,6 +138,4 @@ def rehearsal(settings):
 
     if tensorflow.config.experimental.list_physical_devices("GPU"):
         return "TensorFlow opened its CUDA libraries and listed the stand-in GPU"
-    missed = sorted(set(re.findall(r"Could not (?:load dynamic|dlopen) library '(lib(?!nvinfer)[^']+)'", log())))
-    cause = ": it cannot open " + ", ".join(missed) if missed else ""
-    raise Fault("TensorFlow lists no GPU with a stand-in driver, so a job would run on the CPU" + cause)
+    raise Fault("TensorFlow lists no GPU with a stand-in driver, so a job would run on the CPU" + unopened())

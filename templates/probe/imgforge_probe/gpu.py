@@ -4,7 +4,7 @@ import importlib
 import re
 import time
 
-from . import Fault, Inapplicable, cuda, graph_api, log, release
+from . import Fault, Inapplicable, cuda, graph_api, log, release, unopened
 
 MYPY = False
 if MYPY:
@@ -75,7 +75,7 @@ def device_created(settings):
     count = len(cuda.devices())
     if len(created) < count:
         message = "the driver has {0} GPUs and TensorFlow created {1}, so a job would not use them"
-        raise Fault(message.format(count, len(created)))
+        raise Fault(message.format(count, len(created)) + unopened())
     return ", ".join("GPU {0}: {1}".format(index, created[index]) for index in sorted(created))
 
 

@@ -13,20 +13,27 @@ from . import LOG_VARIABLE
 
 MYPY = False
 if MYPY:
-    import argparse
     from typing import Any
 
+FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 DEFAULT_TIMEOUT = 300
 # The checks after one of these could only fail in the same way.
 GATES = ("import", "device-created")
 LOG_TAIL = 20000
+GPU_VARIABLES = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "TF_CPP_VMODULE": "dso_loader=1"}
+
+
+def read_settings():
+    # type: () -> Any
+    with open(os.path.join(FOLDER, "smoke.json"), "rb") as file:
+        return json.loads(file.read().decode("utf-8"))
 
 
 class Supervisor(object):
-    def __init__(self, options, settings):
-        # type: (argparse.Namespace, dict[str, Any]) -> None
-        self.options = options
-        self.settings = settings
+    def __init__(self, stand_ins=None):
+        # type: (str | None) -> None
+        self.stand_ins = stand_ins
+        self.settings = read_settings()
         self.results = []  # type: list[dict[str, Any]]
 
     def run(self, names, variables):
@@ -49,7 +56,7 @@ class Supervisor(object):
         log = tempfile.NamedTemporaryFile()
         environment = dict(os.environ, TF_CPP_MIN_LOG_LEVEL="0", PYTHONDONTWRITEBYTECODE="1", **variables)
         environment[LOG_VARIABLE] = log.name
-        command = [sys.executable, sys.argv[0], "--settings", self.options.settings, "--worker"] + names
+        command = [sys.executable, os.path.join(FOLDER, "probe.py"), "--worker"] + names
         worker = subprocess.Popen(
             command, env=environment, stdout=subprocess.PIPE, stderr=log, bufsize=0, close_fds=True, preexec_fn=os.setsid
         )
@@ -77,43 +84,43 @@ class Supervisor(object):
 
     def stand_in(self, kind):
         # type: (str) -> dict[str, str]
-        folders = [os.path.join(self.options.stand_in, kind), os.environ.get("LD_LIBRARY_PATH")]
+        folders = [os.path.join(self.stand_ins or "", kind), os.environ.get("LD_LIBRARY_PATH")]
         return {"LD_LIBRARY_PATH": ":".join(folder for folder in folders if folder)}
 
     def cpu_stage(self):
         # type: () -> None
         cuda = self.settings.get("cuda")
         plain = {"CUDA_VISIBLE_DEVICES": "-1"}
-        if cuda and cuda["linked"] and self.options.stand_in:
+        if cuda and cuda["linked"] and self.stand_ins:
             plain.update(self.stand_in("no-gpu"))
-        groups = [(["import", "train-step", "saved-model"] + ["imports"] * bool(self.settings.get("imports")), plain)]
+        first = ["import", "train-step", "saved-model", "gcs"]
+        groups = [(first + [name for name in ("imports", "ops", "model") if self.settings.get(name)], plain)]
         if cuda:
             groups.append((["cublas-load", "cudnn-load"], plain))
-        if cuda and not cuda["linked"] and self.options.stand_in:
+        if cuda and not cuda["linked"] and self.stand_ins:
             variables = dict(self.stand_in("one-gpu"), TF_CPP_VMODULE="dso_loader=1", CUDA_VISIBLE_DEVICES="0")
             groups.append((["gpu-rehearsal"], variables))
-        if self.settings.get("commands"):
-            groups.append((["commands"], plain))
+        groups.append(([name for name in ("http", "commands") if self.settings.get(name)], plain))
         threads = [threading.Thread(target=self.run, args=group) for group in groups]
         for thread in threads:
             thread.start()
         for thread in threads:
             thread.join()
 
-    def gpu_stage(self):
-        # type: () -> None
+    def gpu_stage(self, required):
+        # type: (bool) -> None
         cuda = self.settings["cuda"]
         names = ["device-created", "matmul", "conv"]
         names += ["solver"] * ("cusolver" in cuda["libraries"]) + ["xla"] * cuda["xla-tools"] + ["nccl"]
         self.run(["devices"], {})
         if self.results[-1]["status"] == "fail":
             devices = self.results.pop()
-            if self.options.stage == "gpu":
+            if required:
                 self.results.append(dict(devices, id=names.pop(0)))
             self.skip(["cublas"] + names[:-1], devices["detail"])
             return
         self.run(["cublas"], {})
-        self.run(names, {"TF_FORCE_GPU_ALLOW_GROWTH": "true"})
+        self.run(names, GPU_VARIABLES)
 
 
 def ending(status):
@@ -123,22 +130,3 @@ def ending(status):
     if status == -signal.SIGKILL:
         return "Python was killed, most likely for want of memory"
     return "Python died of signal {0}".format(-status) if status < 0 else "Python exited with {0}".format(status)
-
-
-def supervise(options, settings):
-    # type: (argparse.Namespace, dict[str, Any]) -> int
-    if options.stage == "gpu" and not settings.get("cuda"):
-        sys.stderr.write("this is a CPU image\n")
-        return 4
-    supervisor = Supervisor(options, settings)
-    if options.stage != "gpu":
-        supervisor.cpu_stage()
-    if options.stage != "cpu" and settings.get("cuda"):
-        supervisor.gpu_stage()
-    for result in supervisor.results:
-        if result["status"] == "inapplicable":
-            continue
-        line = "%-8s %-15s %s" % (result["status"], result["id"], result["detail"])
-        line = "@@imgforge " + json.dumps(result) if options.json else line
-        os.write(1, (line + "\n").encode("utf-8", "replace"))
-    return 4 if any(result["status"] == "fail" for result in supervisor.results) else 0

@@ -5,7 +5,7 @@ import os
 import sys
 import traceback
 
-from . import Fault, Inapplicable, cpu, cuda, gpu
+from . import Fault, Inapplicable, cpu, cuda, gpu, parts
 
 MYPY = False
 if MYPY:
@@ -18,6 +18,10 @@ CHECKS = {
     "saved-model": cpu.saved_model,
     "imports": cpu.imports,
     "commands": cpu.commands,
+    "gcs": parts.gcs,
+    "ops": parts.ops,
+    "model": parts.model,
+    "http": parts.http,
     "gpu-rehearsal": cpu.rehearsal,
     "cublas-load": cuda.load_cublas,
     "cudnn-load": cuda.load_cudnn,

@@ -1,0 +1,134 @@
+//! Job definitions for the platforms. They are JSON, which is YAML too, so that the user's text stays text.
+
+pub mod kubernetes;
+mod sagemaker;
+mod vertex;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use serde_json::Value;
+
+use crate::error::Failure;
+use crate::oci::Reference;
+use crate::probe;
+use crate::spec::{Platform, Spec};
+
+/// What every platform is told.
+pub struct Run {
+    pub name: String,
+    pub image: String,
+    /// In place of the image's entry point.
+    command: Vec<String>,
+    args: Vec<String>,
+    env: BTreeMap<String, String>,
+    /// For each worker.
+    gpus: u32,
+    workers: u32,
+}
+
+impl Run {
+    /// `image` has a digest.
+    pub fn of(spec: &Spec, image: &Reference, is_for_gpu: bool, smoke: bool) -> Self {
+        let (job, digest) = (&spec.job, image.digest.unwrap_or_default().hex());
+        let words = spec.name().to_lowercase();
+        let words = words
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()
+            .join("-");
+        // Kubernetes allows 63 characters, and adds to a Job's name for its pods.
+        let stem = if words.starts_with(char::is_alphabetic) {
+            words[..words.len().min(30)].trim_end_matches('-')
+        } else {
+            "job"
+        };
+        let name = format!("{stem}-{}{}", if smoke { "smoke-" } else { "" }, &digest[..8]);
+        let (env, gpus) = (
+            job.env.iter().map(|(name, value)| (name.0.clone(), value.clone())).collect(),
+            job.gpu_count.unwrap_or(is_for_gpu.into()),
+        );
+        match smoke {
+            true => Self { env, ..Self::smoke(&name, image, if is_for_gpu { gpus } else { 0 }) },
+            false => Self {
+                name,
+                image: image.to_string(),
+                command: Vec::new(),
+                args: job.args.clone(),
+                env,
+                gpus,
+                workers: job.workers.map_or(1, u32::from),
+            },
+        }
+    }
+
+    /// Runs the image's probe, which ends its log with a report.
+    pub fn smoke(name: &str, image: &Reference, gpus: u32) -> Self {
+        let args = vec![
+            format!("--digest={}", image.version()),
+            if gpus > 0 { "--require-gpu" } else { "--stage=cpu" }.into(),
+        ];
+        Self {
+            name: name.into(),
+            image: image.to_string(),
+            command: vec![probe::PROGRAM.into()],
+            args,
+            env: BTreeMap::new(),
+            gpus,
+            workers: 1,
+        }
+    }
+
+    pub fn definition(&self, spec: &Spec) -> Result<Value> {
+        let definition = match spec.target.platform {
+            Some(Platform::Vertex) => vertex::job(self, spec)?,
+            Some(Platform::Sagemaker) => sagemaker::request(self, spec)?,
+            Some(Platform::Kubernetes) => kubernetes::of(self, spec),
+            _ => bail!(
+                Failure::usage("the spec names no platform that takes jobs")
+                    .hint("add platform = \"vertex\", \"sagemaker\" or \"kubernetes\" to [target]")
+            ),
+        };
+        Ok(definition)
+    }
+
+    /// The environment as Kubernetes and Vertex AI take it.
+    fn variables(&self) -> Vec<Value> {
+        self.env.iter().map(|(name, value)| serde_json::json!({ "name": name, "value": literal(value) })).collect()
+    }
+}
+
+/// Kubernetes, and Vertex AI in a variable, would expand `$(NAME)`, and make one `$` of two.
+fn literal(text: &str) -> String {
+    if text.contains("$(") || text.contains("$$") { text.replace('$', "$$") } else { text.into() }
+}
+
+/// Takes out the keys that have no value, which the platforms refuse.
+fn pruned(mut value: Value) -> Value {
+    match &mut value {
+        Value::Object(object) => {
+            object.values_mut().for_each(|item| *item = pruned(item.take()));
+            object.retain(|key, item| {
+                !(item.is_null()
+                    || *item == serde_json::json!([])
+                    || *item == serde_json::json!({}) && key != "emptyDir")
+            });
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| *item = pruned(item.take())),
+        _ => {}
+    }
+    value
+}
+
+/// The entry of `cards` for the first of the spec's GPUs that has one. With no GPUs in the spec, the first entry.
+fn card<'a, T>(spec: &Spec, cards: &'a [(&str, T)]) -> Option<&'a T> {
+    let is_named = |name: &str, card: &str| {
+        name.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| word.eq_ignore_ascii_case(card))
+    };
+    let named = spec.target.gpus.iter().find_map(|name| cards.iter().find(|(card, _)| is_named(name.get_ref(), card)));
+    named.or(cards.first().filter(|_| spec.target.gpus.is_empty())).map(|(_, entry)| entry)
+}
+
+fn lacks(key: &str, example: &str) -> Failure {
+    Failure::usage(format!("this platform's job needs job.{key}")).hint(format!("add {key} = \"{example}\" to [job]"))
+}

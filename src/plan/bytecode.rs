@@ -1,0 +1,75 @@
+//! The bytecode layers. Each wheel is compiled from its own files alone and cached by itself, so a changed pin compiles
+//! nothing else.
+
+use anyhow::{Context, Result};
+
+use super::{Step, Work, wheels};
+use crate::digest::Digest;
+use crate::layer::{Contents, Node, write_tar};
+use crate::lock::Lock;
+use crate::parallel;
+use crate::runtime::{INPUTS, Job};
+use crate::sources::{DOWNLOADS, Foundation, PREFIX, Package, pip};
+
+pub const COMPILE: &str = include_str!("../../templates/compile_bytecode.py");
+
+pub fn steps(foundation: Foundation, lock: &Lock) -> Vec<Step> {
+    let step = |(name, packages): (String, Vec<Package>)| Step {
+        name,
+        key: key(foundation, &packages),
+        work: Work::Bytecode(packages),
+    };
+    wheels::bytecode_partitions(lock).into_iter().map(step).collect()
+}
+
+fn key(foundation: Foundation, packages: &[Package]) -> Digest {
+    Digest::of_json(&(COMPILE, foundation.python_key(), wheels::key(foundation, packages)))
+}
+
+pub fn contents(foundation: Foundation, name: &str, packages: &[Package]) -> Result<Contents> {
+    if packages.is_empty() {
+        return compile(foundation, name, &[]);
+    }
+    let store = &foundation.forge.store;
+    let key = |package: &Package| key(foundation, std::slice::from_ref(package));
+    let known = |package: &Package| {
+        store.record::<(Digest, u64)>(&key(package)).filter(|(tar, size)| store.has_blob(tar, *size))
+    };
+    let new: Vec<&Package> = packages.iter().filter(|package| known(package).is_none()).collect();
+    let compiled = if new.is_empty() { Contents::default() } else { compile(foundation, name, &new)? };
+    for package in new {
+        let (mut own, mut tar, folder) = (Contents::default(), store.blob_writer()?, format!("{}/", package.name));
+        own.merge(compiled.clone(), |path| path.strip_prefix(&folder).map(Into::into))?;
+        write_tar(&own, &mut tar)?;
+        store.put_record(&key(package), &tar.complete(None)?)?;
+    }
+    let mut contents = Contents::default();
+    for package in packages {
+        let (tar, _) = known(package).context("new bytecode is gone from the cache")?;
+        contents
+            .merge(Contents::from_tar(store, std::io::BufReader::new(store.read_blob(&tar)?), |_| true)?, |path| {
+                Some(path.into())
+            })?;
+    }
+    Ok(contents)
+}
+
+/// Each package's files come back in a folder of its name.
+fn compile(foundation: Foundation, name: &str, packages: &[&Package]) -> Result<Contents> {
+    let (forge, script) = (foundation.forge, format!("{INPUTS}/compile_bytecode.py"));
+    let mut inputs = Contents::default();
+    inputs.insert(&script, Node::text(COMPILE))?;
+    parallel::map(packages, DOWNLOADS, |package| pip::wheel_of(foundation, package))?;
+    for package in packages {
+        let mut files = Contents::default();
+        pip::install(foundation, package, &mut files)?;
+        inputs.merge(files, |path| {
+            (path.ends_with(".py") || path.ends_with(".dist-info/RECORD"))
+                .then(|| format!("{INPUTS}/{}/{path}", package.name))
+        })?;
+    }
+    let (layers, runtime) = (foundation.layers()?, forge.runtime()?);
+    let mut job = Job::step(&layers, inputs, &[&format!("{PREFIX}/bin/python"), "-S", &script, "--tar"]);
+    job.command.extend(packages.iter().map(|package| package.name.clone()));
+    forge.queue(&forge.cores, &format!("compile {name}"), None, |_| job.collect(runtime, &forge.store, |_| true))
+}

@@ -1,0 +1,426 @@
+//! The spec's keys as types. Their comments are the spec's reference and its JSON Schema.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::pins::{Pin, Pins};
+use super::values::{
+    AptPackage, BaseImage, CondaPackage, EnvName, Identifier, ImagePath, Level, Platform, Python, Size, Time, WebUrl,
+};
+use crate::compat::{CudaFrom, CudaWanted, Releases};
+use crate::digest::Digest;
+use crate::error::Source;
+use crate::oci::Format;
+use crate::version::Dotted;
+
+/// The spec of an imgforge image. Paths are relative to it.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Spec {
+    #[serde(skip)]
+    pub path: PathBuf,
+    #[serde(skip)]
+    pub(super) source: Arc<Source>,
+    /// What `[pip]` and the files that it names ask for.
+    #[serde(skip)]
+    pub pins: Pins,
+    /// Set in a spec that stands for one cell of a matrix.
+    #[serde(skip)]
+    pub variant: Option<String>,
+    /// The releases of imgforge that may read this spec, such as `>=0.1`.
+    #[serde(rename = "requires-imgforge")]
+    pub(super) _requires_imgforge: Option<String>,
+    /// The image's names, and how it runs.
+    #[serde(default)]
+    pub image: Image,
+    /// TensorFlow, and what it stands on.
+    #[schemars(with = "Option<Stack>")]
+    pub stack: Stack,
+    /// The operating system.
+    #[serde(default)]
+    pub base: Base,
+    /// Where the image will run.
+    #[serde(default)]
+    pub target: Target,
+    /// Python packages.
+    #[serde(default)]
+    pub pip: Pip,
+    /// Packages from conda-forge.
+    #[serde(default)]
+    pub conda: Conda,
+    /// System packages, for a base that has apt.
+    #[serde(default)]
+    pub apt: Apt,
+    /// A custom op. Give one of `sources`, `build` and `prebuilt`.
+    #[serde(default)]
+    #[schemars(with = "Vec<Op>")]
+    pub ops: Vec<Spanned<Op>>,
+    /// A file, folder or archive to add. Give `source`, or `url` with `sha256`.
+    #[serde(default)]
+    #[schemars(with = "Vec<File>")]
+    pub files: Vec<Spanned<File>>,
+    /// A command whose changes become a layer. It sees all but the model and the app.
+    #[serde(default)]
+    pub run: Vec<Run>,
+    /// A SavedModel to ship.
+    pub model: Option<Model>,
+    /// Your code.
+    #[serde(default)]
+    pub app: App,
+    /// What `imgforge job` puts in the platform's job definition.
+    #[serde(default)]
+    pub job: Job,
+    /// The smoke test.
+    #[serde(default)]
+    pub smoke: Smoke,
+    /// Builds an image for each combination of these values, in place of those of `[stack]`.
+    pub matrix: Option<Axes>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Image {
+    /// The default is the name of the spec's folder.
+    pub name: Option<String>,
+    /// Where `--push` puts the image. `{{tensorflow}}`, `{{tensorflow_full}}`, `{{python}}`, `{{cuda}}`, `{{cudnn}}` and
+    /// each `--var` are filled in.
+    #[schemars(with = "Vec<String>")]
+    pub tags: Vec<Spanned<String>>,
+    /// The manifest's format: `oci`, the default, or `docker` for schema 2.
+    #[schemars(with = "String")]
+    pub format: Format,
+    /// `USER[:GROUP]` to run as. The default is root.
+    #[schemars(with = "Option<Version>")]
+    pub user: Option<String>,
+    /// Environment variables.
+    #[schemars(with = "BTreeMap<String, Version>")]
+    pub env: BTreeMap<EnvName, String>,
+    /// Labels.
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Stack {
+    /// `2.20`, `2.20.0`, `>=2.16,<2.19`, `latest`, or the path of a wheel. Required, unless the matrix has it.
+    #[schemars(with = "Option<Version>")]
+    pub tensorflow: Spanned<Releases>,
+    /// The default is the newest that the release has.
+    #[schemars(with = "Option<Version>")]
+    pub python: Option<Spanned<Python>>,
+    /// The default is what the release was built with. `none` makes a CPU image.
+    #[schemars(with = "Option<Version>")]
+    pub cuda: Option<Spanned<CudaWanted>>,
+    /// The default is what the release was built with.
+    #[schemars(with = "Option<Version>")]
+    pub cudnn: Option<Spanned<Dotted>>,
+    /// `pip`, `conda`, or `base` when the base or `[[files]]` bring CUDA. The default comes from the matrix.
+    #[schemars(with = "Option<String>")]
+    pub cuda_from: Option<Spanned<CudaFrom>>,
+    /// Rules that become warnings. Each refusal gives its rule's name.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub allow: Vec<Spanned<String>>,
+}
+
+/// Text, which may be written as a bare number.
+#[derive(JsonSchema)]
+#[schemars(untagged, inline)]
+#[expect(dead_code, reason = "it only describes a value to the schema")]
+enum Version {
+    Text(String),
+    Bare(f64),
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Base {
+    /// `12`, the default: Debian, bootstrapped from its signed archive.
+    #[schemars(with = "Option<Version>")]
+    pub debian: Option<Spanned<String>>,
+    /// Any glibc image: a registry reference, `oci:DIR` or `docker-daemon:NAME`.
+    #[schemars(with = "Option<String>")]
+    pub image: Option<Spanned<BaseImage>>,
+    /// A mirror of Debian's archive.
+    pub mirror: Option<WebUrl>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Target {
+    /// The cards that the image must run on, such as `T4`, `RTX 3080` or `sm_90`.
+    #[schemars(with = "Vec<Version>")]
+    pub gpus: Vec<Spanned<String>>,
+    /// The oldest NVIDIA driver that it must run on.
+    #[schemars(with = "Option<Version>")]
+    pub driver: Option<Spanned<Dotted>>,
+    /// `vertex`, `sagemaker`, `kubernetes` or `generic`. Each puts the launcher and its GPU guard before `app.command`.
+    #[schemars(with = "Option<String>")]
+    pub platform: Option<Platform>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Pip {
+    /// Requirements, and paths or URLs of wheels, sdists, projects and git repositories.
+    #[schemars(with = "Vec<String>")]
+    pub packages: Vec<Spanned<Pin>>,
+    /// Files of requirements: requirements.txt as pip reads it, or pyproject.toml.
+    #[schemars(with = "Vec<String>")]
+    pub requirements: Vec<Spanned<PathBuf>>,
+    /// Files of constraints.
+    #[schemars(with = "Vec<String>")]
+    pub constraints: Vec<Spanned<PathBuf>>,
+    /// The default is the index that pip or uv is set to.
+    pub index_url: Option<WebUrl>,
+    /// Searched first. A package comes from the first index that has it.
+    pub extra_index_urls: Vec<WebUrl>,
+    /// A private index. Its packages come from it alone.
+    pub indexes: Vec<Index>,
+    /// Passes over files that were published after this date.
+    pub exclude_newer: Option<Time>,
+    /// Whether the image has bytecode. The default is true.
+    pub bytecode: Option<bool>,
+    /// Packages whose setup.py imports TensorFlow. A project goes by its name, or by its path as written.
+    pub build_with_tensorflow: Vec<String>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Index {
+    /// Credentials come from `IMGFORGE_INDEX_NAME_USERNAME` and `IMGFORGE_INDEX_NAME_PASSWORD`, or from netrc.
+    pub name: String,
+    /// Its simple API.
+    pub url: WebUrl,
+    /// The names of its packages.
+    pub packages: Vec<String>,
+    /// Asks the `keyring` program for the password.
+    #[serde(default)]
+    pub keyring: bool,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Conda {
+    /// Installed beside Python. A Python package from here meets pip's need for it.
+    pub packages: Vec<CondaPackage>,
+    /// A mirror of conda-forge.
+    pub channel: Option<WebUrl>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Apt {
+    /// Each `NAME` or `NAME=VERSION`. What they recommend is left out.
+    #[schemars(with = "Vec<String>")]
+    pub packages: Vec<Spanned<AptPackage>>,
+    /// A signed repository.
+    pub sources: Vec<AptSource>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct AptSource {
+    /// The folder that holds `dists`.
+    pub url: WebUrl,
+    /// Such as `stable`, or `./` for a flat repository.
+    pub suite: AptPackage,
+    /// The default is `main`.
+    #[serde(default)]
+    pub components: Vec<AptPackage>,
+    /// The path of its public key, armoured or not.
+    #[schemars(with = "String")]
+    pub key: Spanned<PathBuf>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Op {
+    /// The op is built to `$IMGFORGE_OPS_DIR/NAME.so`, and `imgforge_ops.load("NAME")` loads it.
+    pub name: Identifier,
+    /// C++ files, and CUDA files that end in `.cu` or `.cu.cc`. A CPU image leaves the CUDA files out.
+    #[serde(default)]
+    pub sources: Vec<PathBuf>,
+    /// Folders of headers.
+    #[serde(default)]
+    pub include: Vec<PathBuf>,
+    /// More flags for the compiler.
+    #[serde(default)]
+    pub flags: Vec<String>,
+    /// A shell command that writes `NAME.so`, in a copy of the spec's folder.
+    pub build: Option<String>,
+    /// A library that is built already.
+    pub prebuilt: Option<PathBuf>,
+    /// A Python script that the `ops` check runs.
+    pub test: Option<PathBuf>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct File {
+    /// A file or a folder.
+    pub source: Option<PathBuf>,
+    /// A file to download.
+    pub url: Option<WebUrl>,
+    /// The file's hash.
+    #[schemars(with = "Option<String>")]
+    pub sha256: Option<Digest>,
+    /// Its absolute path in the image, or a folder to put it in.
+    pub dest: ImagePath,
+    /// Unpacks a tar or zip archive into `dest`.
+    #[serde(default)]
+    pub extract: bool,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Run {
+    /// Run by `/bin/sh`, as root, with the image's environment.
+    pub command: String,
+    /// Lets it use the network.
+    #[serde(default)]
+    pub network: bool,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Model {
+    /// The folder that holds `saved_model.pb`.
+    #[schemars(with = "String")]
+    pub path: Spanned<PathBuf>,
+    /// The model goes to `/models/NAME/VERSION`. The default is `model`.
+    pub name: Option<String>,
+    /// The default is 1.
+    pub version: Option<u64>,
+    /// Another place for it.
+    pub dest: Option<ImagePath>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct App {
+    /// The folder to copy to `/app`, the working directory. Its `.dockerignore` is honoured.
+    #[schemars(with = "Option<String>")]
+    pub source: Option<Spanned<PathBuf>>,
+    /// Patterns to keep, whatever else leaves them out. A credential goes in only if it is named here.
+    #[schemars(with = "Vec<String>")]
+    pub include: Vec<Spanned<String>>,
+    /// Patterns to leave out, as in `.dockerignore`.
+    #[schemars(with = "Vec<String>")]
+    pub exclude: Vec<Spanned<String>>,
+    /// The default is `200MB`.
+    pub max_size: Option<Size>,
+    /// Folders that any uid may write to.
+    pub writable: Vec<ImagePath>,
+    /// The entry point.
+    pub command: Vec<String>,
+    /// Its default arguments.
+    pub args: Vec<String>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Job {
+    /// The machine or instance type.
+    pub machine: Option<String>,
+    /// GPUs for each worker. The default is 1 for a CUDA image.
+    pub gpu_count: Option<u32>,
+    /// The default is 1. On Kubernetes, more make a TFJob.
+    pub workers: Option<NonZeroU32>,
+    /// Where results go: a `gs://` or `s3://` path.
+    pub output: Option<String>,
+    /// The service account, or SageMaker's role.
+    pub identity: Option<String>,
+    /// Arguments, in place of `app.args`; on SageMaker, after them.
+    pub args: Vec<String>,
+    /// Environment variables.
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub env: BTreeMap<EnvName, String>,
+    /// SageMaker's input channels, each with its `s3://` path.
+    pub inputs: BTreeMap<String, String>,
+    /// SageMaker stops the job after this many hours. The default is 24.
+    pub max_hours: Option<NonZeroU32>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Smoke {
+    /// `auto`, the default, `gpu`, `cpu` or `none`.
+    #[schemars(with = "String")]
+    pub level: Level,
+    /// The floor of the `matmul` check. The default is a tenth of the card's peak.
+    pub min_tflops: Option<f64>,
+    /// Seconds for each check. The default is 300.
+    pub timeout: Option<NonZeroU32>,
+    /// Shell commands that must exit with 0.
+    pub commands: Vec<String>,
+    /// Whether an image that cannot open `gs://` paths fails. The default is true on Vertex AI.
+    pub gcs: Option<bool>,
+    /// Starts a server in the image, and checks its answer.
+    #[schemars(with = "Vec<Http>")]
+    pub http: Vec<Spanned<Http>>,
+}
+
+#[derive(Clone, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Http {
+    /// The server. The default is the app's command with its arguments.
+    #[serde(default)]
+    pub command: Vec<String>,
+    /// Its port on loopback.
+    pub port: u16,
+    /// The default is `/`.
+    pub path: Option<String>,
+    /// JSON to POST. With none, the request is a GET.
+    pub body: Option<String>,
+    /// The status to expect. The default is 200.
+    pub status: Option<u16>,
+    /// Text that the answer must hold.
+    pub contains: Option<String>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Axes {
+    /// Values for `stack.tensorflow`.
+    #[schemars(with = "Vec<Version>")]
+    pub tensorflow: Vec<Spanned<Releases>>,
+    /// Values for `stack.python`.
+    #[schemars(with = "Vec<Version>")]
+    pub python: Vec<Spanned<Python>>,
+    /// Values for `stack.cuda`.
+    #[schemars(with = "Vec<Version>")]
+    pub cuda: Vec<Spanned<CudaWanted>>,
+    /// Values for `stack.cudnn`.
+    #[schemars(with = "Vec<Version>")]
+    pub cudnn: Vec<Spanned<Dotted>>,
+    /// One more variant. What it leaves out comes from `[stack]`.
+    #[schemars(with = "Vec<Cell>")]
+    pub include: Vec<Spanned<Cell>>,
+    /// Leaves out each combination that has all of these values.
+    #[schemars(with = "Vec<Cell>")]
+    pub exclude: Vec<Spanned<Cell>>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Cell {
+    /// As in `[stack]`.
+    #[schemars(with = "Option<Version>")]
+    pub tensorflow: Option<Spanned<Releases>>,
+    /// As in `[stack]`.
+    #[schemars(with = "Option<Version>")]
+    pub python: Option<Spanned<Python>>,
+    /// As in `[stack]`.
+    #[schemars(with = "Option<Version>")]
+    pub cuda: Option<Spanned<CudaWanted>>,
+    /// As in `[stack]`.
+    #[schemars(with = "Option<Version>")]
+    pub cudnn: Option<Spanned<Dotted>>,
+}

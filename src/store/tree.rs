@@ -1,0 +1,54 @@
+//! Unpacked trees. Each is published with a seal over its files' names, sizes and times, so that a file that has been
+//! written to or removed shows without being read.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::{Scratch, Store, touch};
+use crate::digest::Digest;
+
+impl Store {
+    /// Whether the tree is there as it was published. A damaged one is removed.
+    pub fn has_tree(&self, path: &Path) -> bool {
+        if self.sound.lock().unwrap().contains(path) {
+            return true;
+        }
+        if !path.is_dir() {
+            return false;
+        }
+        if self.record(&key(path)) == Some(seal(path)) {
+            touch(path);
+            self.sound.lock().unwrap().insert(path.to_owned());
+            return true;
+        }
+        let _ = self.scratch().map(|doomed| std::fs::rename(path, doomed.path().join("item")));
+        false
+    }
+
+    /// Another process may have published the same tree meanwhile, which is as good.
+    pub fn publish_tree(&self, scratch: Scratch, path: &Path) -> Result<()> {
+        if !self.has_tree(path) {
+            self.put_record(&key(path), &seal(scratch.path()))?;
+            fs_err::rename(scratch.path(), path).or_else(|error| if path.is_dir() { Ok(()) } else { Err(error) })?;
+            self.sound.lock().unwrap().insert(path.to_owned());
+        }
+        Ok(())
+    }
+}
+
+fn key(path: &Path) -> Digest {
+    Digest::of_json(&("seal", path.file_name().map(|name| name.to_string_lossy())))
+}
+
+/// A sum, so that the order in which folders list their files does not matter.
+fn seal(root: &Path) -> u64 {
+    let one = |entry: walkdir::DirEntry| {
+        let stat = entry.file_type().is_file().then(|| entry.path().symlink_metadata().ok()).flatten();
+        let numbers = stat.map_or([0; 3], |it| [it.size(), it.mtime() as u64, it.mtime_nsec() as u64]);
+        let name = entry.path().strip_prefix(root).unwrap_or(root).as_os_str().as_encoded_bytes();
+        u64::from(crc32fast::hash(&[name, numbers.map(u64::to_le_bytes).as_flattened()].concat()))
+    };
+    walkdir::WalkDir::new(root).min_depth(1).into_iter().flatten().map(one).sum()
+}

@@ -1,0 +1,150 @@
+"""The checks of what a spec adds to TensorFlow: storage, custom ops, a model and servers."""
+
+import importlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+from . import Fault, Inapplicable, graph_api, log, release, run_program
+from .cpu import modules_of
+
+if sys.version_info[0] == 2:
+    from httplib import HTTPConnection, HTTPException
+else:
+    from http.client import HTTPConnection, HTTPException
+
+MYPY = False
+if MYPY:
+    from typing import Any
+
+# TensorFlow's libcurl looks nowhere else.
+CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+STATEFUL = re.compile(r"Variable(V2)?$|VarHandleOp$|Mutable(Dense)?HashTable")
+
+
+def has_gcs_scheme():
+    # type: () -> bool
+    from tensorflow.python.framework import errors
+    from tensorflow.python.lib.io import file_io
+
+    if hasattr(file_io, "get_registered_schemes"):
+        return "gs" in file_io.get_registered_schemes()
+    # A path with no bucket is refused before anything is sent.
+    try:
+        file_io.stat("gs://")
+    except errors.OpError as error:
+        return not isinstance(error, errors.UnimplementedError)
+    return True
+
+
+def gcs(settings):
+    # type: (dict[str, Any]) -> str
+    if not has_gcs_scheme():
+        cause = "TensorFlow has no gs:// file system; use another release, or add tensorflow-io-gcs-filesystem"
+    elif not os.path.isfile(CA_BUNDLE) or not os.path.getsize(CA_BUNDLE):
+        cause = 'gs:// needs certificates in {0}; add "ca-certificates" to [apt] packages'.format(CA_BUNDLE)
+    else:
+        return "gs:// is registered, and the CA bundle is in place"
+    raise Fault(cause) if settings.get("gcs") else Inapplicable()
+
+
+def load_ops(settings):
+    # type: (dict[str, Any]) -> None
+    for name in settings.get("ops", []):
+        try:
+            importlib.import_module("imgforge_ops").load(name)
+        except Exception as error:
+            raise Fault("the op `{0}` does not load: {1}".format(name, error))
+
+
+def ops(settings):
+    # type: (dict[str, Any]) -> str
+    load_ops(settings)
+    folder, said = importlib.import_module("imgforge_ops").FOLDER, []
+    for name in settings["ops"]:
+        test = os.path.join(folder, "tests", name + "_test.py")
+        if os.path.exists(test):
+            run_program([sys.executable, test], "the test of the op `{0}`".format(name))
+        said.append(name + (" loads and passes its test" if os.path.exists(test) else " loads"))
+    return "; ".join(said)
+
+
+def model(settings):
+    # type: (dict[str, Any]) -> str
+    import tensorflow
+    from google.protobuf import text_format
+    from tensorflow.core.protobuf import saved_model_pb2
+
+    folder, saved = settings["model"], saved_model_pb2.SavedModel()
+    if os.path.exists(folder + "/saved_model.pb"):
+        with open(folder + "/saved_model.pb", "rb") as binary:
+            saved.ParseFromString(binary.read())
+    else:
+        with open(folder + "/saved_model.pbtxt") as text:
+            text_format.Merge(text.read(), saved)
+    if not saved.meta_graphs:
+        raise Fault("the SavedModel holds no graph; export it again")
+    graph = saved.meta_graphs[0]
+    writer = re.match(r"(\d+)\.(\d+)", graph.meta_info_def.tensorflow_version)
+    if writer and tuple(int(part) for part in writer.groups()) > release():
+        message = 'the model was saved by TensorFlow {0}, and the image has {1}; set tensorflow = "{0}"'
+        raise Fault(message.format(writer.group(), tensorflow.__version__))
+    nodes = list(graph.graph_def.node) + [node for it in graph.graph_def.library.function for node in it.node_def]
+    stateful = sorted({node.op for node in nodes if STATEFUL.match(node.op)})
+    if stateful and not os.path.exists(folder + "/variables/variables.index"):
+        message = "the model has variables or tables ({0}), and its variables/ is empty; export it again with a Saver"
+        raise Fault(message.format(", ".join(stateful)))
+    load_ops(settings)
+    for module in (module for distribution in settings["imports"] for module in modules_of(distribution)):
+        importlib.import_module(module)
+    tags = list(graph.meta_info_def.tags)
+    if release() >= (2, 0):
+        tensorflow.saved_model.load(folder, tags)
+    else:
+        with graph_api().Graph().as_default(), graph_api().Session() as session:
+            importlib.import_module("tensorflow.python.saved_model.loader").load(session, tags, folder)
+    signatures = [name for name in sorted(graph.signature_def) if not name.startswith("__")]
+    return "{0} loads, with the signatures: {1}".format(folder, ", ".join(signatures) or "none")
+
+
+def ask(wanted, server):
+    # type: (dict[str, Any], subprocess.Popen[bytes]) -> tuple[int, str]
+    """Waits for the server to listen, and to be past "service unavailable". The supervisor sets the time limit."""
+    body = wanted["body"] and wanted["body"].encode("utf-8")
+    while True:
+        if server.poll():
+            raise Fault("the server exited with {0}:\n{1}".format(server.returncode, "\n".join(log().splitlines()[-8:])))
+        connection = HTTPConnection("127.0.0.1", wanted["port"])
+        try:
+            headers = {"Content-Type": "application/json"} if body else {}
+            connection.request("POST" if body else "GET", str(wanted["path"] or "/"), body, headers)
+            answer = connection.getresponse()
+            if answer.status != 503 or wanted["status"] == 503:
+                return answer.status, answer.read().decode("utf-8", "replace")
+        except (socket.error, HTTPException):
+            if server.poll() == 0:
+                raise Fault("the server ended, and nothing listens on port {0}".format(wanted["port"]))
+        time.sleep(0.2)
+
+
+def http(settings):
+    # type: (dict[str, Any]) -> str
+    said = []
+    for wanted in settings["http"]:
+        server = subprocess.Popen([word.encode("utf-8") for word in wanted["command"]], preexec_fn=os.setsid)
+        try:
+            status, text = ask(wanted, server)
+        finally:
+            if server.poll() is None:
+                os.killpg(server.pid, signal.SIGKILL)
+                server.wait()
+        said.append("%s on port %d answered %d" % (wanted["path"] or "/", wanted["port"], status))
+        if status != (wanted["status"] or 200):
+            raise Fault("%s, and not %d: %s" % (said[-1], wanted["status"] or 200, text[:300]))
+        if (wanted["contains"] or "") not in text:
+            raise Fault("%s, without `%s`: %s" % (said[-1], wanted["contains"], text[:300]))
+    return "; ".join(said)
