@@ -128,7 +128,10 @@ fn a_tensorflow_that_cannot_train_save_or_import() {
     let project = Project::real(CPU);
     overwrite(&project, "tensorflow/__init__.py", "raise TypeError('Descriptors cannot be created directly.')");
     let outcome = stopped(&project).says("protobuf<3.21");
-    assert_eq!([outcome.checks("fail"), outcome.checks("not-run")], [&["import"][..], &["train-step", "saved-model"]]);
+    assert_eq!(
+        [outcome.checks("fail"), outcome.checks("not-run")],
+        [&["import"][..], &["train-step", "saved-model", "gcs"]]
+    );
 }
 
 #[test]

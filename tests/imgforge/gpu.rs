@@ -8,7 +8,7 @@ use crate::support::{GPU, Outcome, Project, fixture};
 const ALL: [&str; 7] = ["device-created", "cublas", "matmul", "conv", "solver", "xla", "nccl"];
 
 /// The driver has `gpus` cards, and TensorFlow logs a device line for `created` of them.
-fn double(gpus: usize, created: Option<usize>) -> Project {
+pub fn double(gpus: usize, created: Option<usize>) -> Project {
     let project = Project::real(&format!(
         "{GPU}cuda-from = 'base'\n[[files]]\nsource = 'cuda'\ndest = '/usr/local/cuda'\n[[files]]\nsource = '{}'\ndest = '/{SITE}/'\n",
         fixture("gpu-double/sitecustomize.py").display()

@@ -100,3 +100,32 @@ fn run_mounts_sets_variables_and_keeps_the_status_in_both_runtimes() {
     project.run(&format!("build --load --runtime docker --tag {}", loaded.0)).ok().says("cpu-verified");
     project.shell(&format!("docker run --rm {} python -c 'import tensorflow'", loaded.0)).ok();
 }
+
+#[test]
+#[ignore = "needs the package registries and a runtime, and takes 20 GB and many minutes"]
+fn slow_each_example_gives_the_same_digest_from_an_empty_cache() {
+    for name in ["custom-op", "vertex-trainer", "sagemaker", "tensorboard", "serving"] {
+        let project = Project::example(name);
+        project.run("lock").ok();
+        project.run("verify").ok().says("the same digest");
+    }
+}
+
+#[test]
+#[ignore = "needs the package registries and Docker"]
+fn the_dockerfile_builder_gives_the_same_files_for_every_part_of_a_job() {
+    let (project, text) = (Project::example("serving"), "a \"b\" $(c) `d` \\e\n'f'");
+    let op = std::fs::read(Project::example("custom-op").path("ops/leaky_square.h")).unwrap();
+    project.write("ops/a $(b) 'c'.cc", op);
+    project.write(format!("app/{text}"), "");
+    project.replace("[app]", "[app]\nsource = 'app'\nwritable = ['/app/out']");
+    project.append(&format!("[target]\nplatform = 'generic'\n[apt]\npackages = ['less']\n[[ops]]\nname = 'a'\nsources = [\"ops/a $(b) 'c'.cc\"]\n\
+        [[files]]\nsource = {:?}\ndest = '/opt/'\n[[run]]\ncommand = {:?}\n", format!("app/{text}"), format!("cat >/opt/text <<'END'\n{text}\nEND")));
+    project.run("build --smoke none -o oci:native").ok();
+    project.run("build --builder docker -o oci:docker").ok().says("cpu-verified");
+    let (native, docker) = (project.files("native"), project.files("docker"));
+    let differing: Vec<_> =
+        native.keys().chain(docker.keys()).filter(|path| native.get(*path) != docker.get(*path)).collect();
+    assert!(differing.is_empty(), "{} differ: {:?}", differing.len(), &differing[..differing.len().min(20)]);
+    assert_eq!(docker["opt/text"].2, crate::support::sha256(format!("{text}\n")));
+}

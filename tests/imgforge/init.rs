@@ -21,7 +21,8 @@ fn each_kind_of_project_gives_its_release_and_packages() {
     ] {
         let spec = drafted(file, text);
         assert_eq!(spec["stack"]["tensorflow"].as_str(), Some("2.15.1"), "{file}");
-        assert_eq!(spec["pip"]["packages"], toml::Value::from(vec!["pandas[excel]>=2"]), "{file}");
+        let (key, value) = if file == "setup.py" { ("packages", "pandas[excel]>=2") } else { ("requirements", file) };
+        assert_eq!(spec["pip"][key], toml::Value::from(vec![value]), "{file}");
     }
 }
 

@@ -45,12 +45,15 @@ fn token_registry(takes_blobs: bool) -> (Server, Arc<Mutex<Vec<String>>>) {
 #[test]
 fn a_push_answers_token_challenges_and_moves_the_tag_last() {
     let (project, (registry, log)) = (made_up::project(Vec::new()), token_registry(true));
-    let push = format!("build --push --json --var run=7 --tag {}/a:tf{{{{tensorflow}}}}-{{{{run}}}}", registry.host);
+    let push = format!(
+        "build --push --no-evidence --json --var run=7 --tag {}/a:tf{{{{tensorflow}}}}-{{{{run}}}}",
+        registry.host
+    );
     project.run(&push).exits(1).says("docker login");
     log_in(&project, &registry.host);
     let built = project.run(&push).ok().json();
     let log = log.lock().unwrap();
-    assert_eq!(log.len(), built["layers"].as_array().unwrap().len() + 2);
+    assert_eq!(log.len(), built["layers"].as_array().unwrap().len() + 3);
     assert_eq!(log.last().unwrap(), "/v2/a/manifests/tf2.20-7");
     assert_eq!(built["ref"], format!("{}/a@{}", registry.host, built["digest"].as_str().unwrap()));
 }
@@ -75,7 +78,7 @@ fn a_push_needs_a_whole_tag() {
 fn a_real_registry_gets_only_what_it_lacks_through_a_credential_helper() {
     let (project, registry) = (made_up::project(Vec::new()), Registry::start(Some(HTPASSWD)));
     let push = || {
-        let mut command = project.command(&format!("build --push --json -t {}/a:b", registry.host));
+        let mut command = project.command(&format!("build --push --no-evidence --json -t {}/a:b", registry.host));
         Outcome::of(command.env("PATH", format!("{}:/bin", project.path("bin").display())))
     };
     push().exits(1).says("401");

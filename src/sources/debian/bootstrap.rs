@@ -19,7 +19,9 @@ pub fn bootstrap(forge: &Forge, packages: &[Package]) -> Result<Contents> {
     for folder in MERGED {
         seed.insert(folder, Node::Symlink(format!("usr/{folder}")))?;
     }
-    for files in parallel::map(&paths, forge.machine.jobs, |path| unpack(forge, path))? {
+    for files in parallel::map(&Vec::from_iter(packages.iter().zip(&paths)), forge.machine.jobs, |(package, path)| {
+        unpack(forge, path).with_context(|| format!("cannot unpack {}", package.file))
+    })? {
         let in_usr = |path: &str| MERGED.contains(&path.split('/').next().unwrap_or_default());
         seed.merge(files, |path| Some(if in_usr(path) { format!("usr/{path}") } else { path.to_owned() }))?;
     }

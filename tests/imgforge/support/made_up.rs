@@ -61,12 +61,16 @@ pub fn publish(project: &Project, (file, bytes): (String, Vec<u8>)) {
 
 /// Writes an image of one layer as the OCI layout `base`, and returns its digest.
 pub fn base(project: &Project, files: &[(&str, &[u8])]) -> String {
+    base_of(project, tar(files))
+}
+
+pub fn base_of(project: &Project, layer: Vec<u8>) -> String {
     let put = |kind: &str, bytes: Vec<u8>| {
         project.write(format!("base/blobs/sha256/{}", sha256(&bytes)), &bytes);
         let kind = format!("application/vnd.oci.image.{kind}");
         json!({ "mediaType": kind, "digest": format!("sha256:{}", sha256(&bytes)), "size": bytes.len() })
     };
-    let layer = put("layer.v1.tar", tar(files));
+    let layer = put("layer.v1.tar", layer);
     let config = json!({
         "architecture": "amd64", "os": "linux", "config": { "Env": ["FROM_BASE=1"] },
         "rootfs": { "type": "layers", "diff_ids": [layer["digest"]] },

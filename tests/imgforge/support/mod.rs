@@ -14,6 +14,8 @@ use sha2::Digest;
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_imgforge");
 /// A real stack that is quick to build.
 pub const CPU: &str = "[stack]\ntensorflow = \"2.20\"\npython = \"3.11\"\ncuda = \"none\"\n";
+/// The smallest real stack.
+pub const OLD: &str = "[stack]\ntensorflow = \"1.15\"\ncuda = \"none\"\n";
 pub const GPU: &str = "[stack]\ntensorflow = \"2.20\"\npython = \"3.11\"\n";
 
 pub struct Project {
@@ -68,6 +70,11 @@ impl Project {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
+    pub fn replace(&self, old: &str, new: &str) {
+        assert!(self.read("spec.toml").contains(old), "no `{old}` in the spec");
+        self.write("spec.toml", self.read("spec.toml").replace(old, new));
+    }
+
     pub fn append(&self, lines: &str) {
         self.write("spec.toml", self.read("spec.toml") + lines);
     }
@@ -78,7 +85,7 @@ impl Project {
         command.args(shlex::split(line).unwrap()).current_dir(self.path("")).env("IMGFORGE_CACHE_DIR", &self.cache);
         // As on a machine with no GPU, whatever this one has.
         command.env("IMGFORGE_DRIVER_DIR", self.path("driver")).env("DOCKER_CONFIG", self.path("docker"));
-        command.env_remove("SOURCE_DATE_EPOCH");
+        command.env_remove("SOURCE_DATE_EPOCH").env_remove("GITHUB_STEP_SUMMARY");
         command
     }
 
@@ -143,6 +150,11 @@ fn blob_path(folder: &str, descriptor: &Value) -> String {
     format!("{folder}/blobs/{}", descriptor["digest"].as_str().unwrap().replace(':', "/"))
 }
 
+/// The same bytes for one seed, which no compression shrinks.
+pub fn noise(seed: u64, size: usize) -> Vec<u8> {
+    (0..).flat_map(|index: u64| sha2::Sha256::digest([seed, index].map(u64::to_le_bytes).concat())).take(size).collect()
+}
+
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(sha2::Sha256::digest(bytes))
 }
@@ -184,6 +196,15 @@ impl Outcome {
     pub fn json(&self) -> Value {
         assert_eq!(self.stdout.lines().count(), 1, "{}\n{}", self.stdout, self.stderr);
         serde_json::from_str(&self.stdout).unwrap()
+    }
+
+    /// The objects of a matrix, one for each image.
+    pub fn lines(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    pub fn text(&self, key: &str) -> String {
+        self.json()[key].as_str().unwrap().to_owned()
     }
 
     pub fn digest(&self) -> String {

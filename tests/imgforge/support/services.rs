@@ -16,10 +16,15 @@ pub struct Registry {
 impl Registry {
     /// `htpasswd` switches basic auth on.
     pub fn start(htpasswd: Option<&str>) -> Self {
+        Self::with(htpasswd, "")
+    }
+
+    /// `http` holds more of the settings under that key.
+    pub fn with(htpasswd: Option<&str>, http: &str) -> Self {
         let (folder, host) = (tempfile::tempdir().unwrap(), format!("127.0.0.1:{}", free_port()));
         let root = folder.path().display();
         let mut config = format!(
-            "version: 0.1\nstorage: {{filesystem: {{rootdirectory: {root}/data}}}}\nhttp: {{addr: '{host}'}}\n"
+            "version: 0.1\nstorage: {{filesystem: {{rootdirectory: {root}/data}}}}\nhttp: {{addr: '{host}', {http}}}\n"
         );
         if let Some(line) = htpasswd {
             std::fs::write(folder.path().join("htpasswd"), line).unwrap();
@@ -31,6 +36,28 @@ impl Registry {
         let child = command.spawn().expect("docker-registry is installed");
         wait_for(&host);
         Self { host, folder, child }
+    }
+
+    /// The tags of a repository, less those that list referrers.
+    pub fn tags(&self, repository: &str) -> Vec<String> {
+        let folder =
+            self.folder.path().join(format!("data/docker/registry/v2/repositories/{repository}/_manifests/tags"));
+        let names = std::fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        names
+            .filter(|name| !name.starts_with("sha256-"))
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    }
+
+    /// The size of all its blobs and manifests.
+    pub fn bytes(&self) -> u64 {
+        let files =
+            walkdir::WalkDir::new(self.folder.path().join("data/docker/registry/v2/blobs")).into_iter().flatten();
+        files.filter(|it| it.file_type().is_file()).map(|it| it.metadata().unwrap().len()).sum()
     }
 
     /// Whether it holds no blob, and so no manifest or tag.
@@ -72,11 +99,19 @@ pub struct Request {
 
 impl Server {
     pub fn start(mut answer: impl FnMut(&Request) -> Vec<u8> + Send + 'static) -> Self {
+        Self::reading(move |request, body| {
+            std::io::copy(body, &mut std::io::sink()).map(|_| answer(request)).unwrap_or_default()
+        })
+    }
+
+    /// `answer` reads as much of the body as it likes.
+    pub fn reading(mut answer: impl FnMut(&Request, &mut dyn Read) -> Vec<u8> + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let host = listener.local_addr().unwrap().to_string();
         std::thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let _ = stream.write_all(&read_request(&stream).map(|request| answer(&request)).unwrap_or_default());
+            for stream in listener.incoming().flatten() {
+                let bytes = read_request(&stream).map(|(request, mut body)| answer(&request, &mut body));
+                let _ = (&stream).write_all(&bytes.unwrap_or_default());
             }
         });
         Self { host }
@@ -99,7 +134,7 @@ impl Server {
     }
 }
 
-fn read_request(stream: &TcpStream) -> Option<Request> {
+fn read_request(stream: &TcpStream) -> Option<(Request, impl Read)> {
     stream.set_read_timeout(Some(Duration::from_secs(10))).ok()?;
     let mut reader = BufReader::new(stream);
     // A client that tries TLS first starts with no letter.
@@ -108,9 +143,9 @@ fn read_request(stream: &TcpStream) -> Option<Request> {
     let headers = head.iter().filter_map(|line| line.split_once(": "));
     let headers: BTreeMap<_, _> = headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
     let length = headers.get("content-length").map_or(0, |length| length.parse().unwrap());
-    std::io::copy(&mut reader.take(length), &mut std::io::sink()).ok()?;
+
     let mut words = head.first()?.split(' ').map(str::to_owned);
-    Some(Request { method: words.next()?, url: words.next()?, headers })
+    Some((Request { method: words.next()?, url: words.next()?, headers }, reader.take(length)))
 }
 
 pub fn reply(status: u16, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Vec<u8> {

@@ -1,0 +1,64 @@
+//! What other tools make of a pushed image and its attachments.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::support::services::Registry;
+use crate::support::{OLD, Project};
+
+#[test]
+#[ignore = "needs the package registries, a runtime, docker-registry, crane, syft, oras and cosign"]
+fn crane_syft_oras_and_cosign_accept_the_image() {
+    let (project, registry) = (Project::real(OLD), Registry::start(None));
+    let push = format!("build --json --push -t {}/a:b", registry.host);
+    let image = project.run(&push).ok().text("ref");
+    assert_eq!(project.run(&push).ok().json()["uploaded_bytes"], 0);
+    project.shell(&format!("crane validate --remote {image}")).ok();
+
+    let found: Value =
+        serde_json::from_str(&project.shell(&format!("oras discover --plain-http --format json {image}")).ok().stdout)
+            .unwrap();
+    let referrers = found["referrers"].as_array().unwrap();
+    let kinds: BTreeSet<_> = referrers.iter().map(|it| it["artifactType"].as_str().unwrap()).collect();
+    assert_eq!(
+        Vec::from_iter(kinds),
+        ["application/spdx+json", "application/vnd.imgforge.smoke.v1+json", "application/vnd.in-toto+json"]
+    );
+    referrers.iter().for_each(|it| _ = project.shell(&format!("oras pull --plain-http {}", it["reference"])).ok());
+    assert!(
+        project.read("smoke.json").contains("cpu-verified")
+            && project.read("provenance.json").contains(&image[image.len() - 64..])
+    );
+    assert_eq!(project.run(&format!("sbom {image} --json")).ok().stdout.trim(), project.read("sbom.spdx.json"));
+
+    let packages = |source: &str| {
+        let scan = format!(
+            "SYFT_CHECK_FOR_APP_UPDATE=false syft -q {source} --select-catalogers +conda-meta-cataloger -o syft-json"
+        );
+        let found: Value = serde_json::from_str(&project.shell(&scan).ok().stdout).unwrap();
+        let named = |it: &Value| {
+            format!(
+                "{} {} {}",
+                it["type"],
+                it["name"].as_str().unwrap().to_lowercase().replace(['_', '.'], "-"),
+                it["version"]
+            )
+        };
+        found["artifacts"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["version"].as_str() != Some(&image[image.len() - 71..]))
+            .map(named)
+            .collect::<BTreeSet<_>>()
+    };
+    let (listed, scanned) = (packages("sbom:sbom.spdx.json"), packages(&format!("registry:{image}")));
+    assert_eq!(listed, packages("sbom:sbom.cdx.json"));
+    assert!(listed.len() > 100 && listed.is_subset(&scanned), "{:?}", Vec::from_iter(listed.difference(&scanned)));
+
+    let sign =
+        "cosign sign --yes --key cosign.key --use-signing-config=false --tlog-upload=false --new-bundle-format=false";
+    let verify = "cosign verify --key cosign.pub --insecure-ignore-tlog --new-bundle-format=false";
+    project.shell(&format!("export COSIGN_PASSWORD=; cosign generate-key-pair; {sign} {image}; {verify} {image}")).ok();
+}
