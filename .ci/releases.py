@@ -60,6 +60,8 @@ def passes(case: str) -> bool:
 
 
 if __name__ == "__main__":
-    print("| TensorFlow | Distribution | Python | CUDA | cuDNN | From | GB | Rehearsal | Verdict |\n" + "|---" * 9 + "|")
+    print(
+        "| TensorFlow | Distribution | Python | CUDA | cuDNN | From | GB | Rehearsal | Verdict |\n" + "|---" * 9 + "|"
+    )
     failed = [case for case in sys.argv[1:] or every_case() if not passes(case)]
     sys.exit("failed: " + " ".join(failed) if failed else 0)

@@ -12,7 +12,7 @@ import tarfile
 
 MYPY = False
 if MYPY:
-    from typing import Any
+    from typing import Any  # noqa: F401
 
 SITE = os.path.join(os.path.dirname(os.__file__), "site-packages")
 WORK = "/tmp/op"
@@ -91,13 +91,17 @@ def main():
         links += ["-L" + homes[0] + "/lib", "-L" + homes[0] + "/lib64", "-lcudart_static", "-ldl", "-lrt", "-lpthread"]
     flags += ["-I" + folder for folder in ["."] + op["include"]] + op["flags"]
     if op["build"]:
-        settings = {"TF_CFLAGS": flags + ["-fPIC"], "TF_LFLAGS": links, "TF_NVCCFLAGS": flags + nvcc_flags(op["targets"])}
+        settings = {
+            "TF_CFLAGS": flags + ["-fPIC"],
+            "TF_LFLAGS": links,
+            "TF_NVCCFLAGS": flags + nvcc_flags(op["targets"]),
+        }
         variables = [name + "=" + " ".join(words) for name, words in settings.items()]
         run(["env"] + variables + ["OP_NAME=" + op["name"], "OP_OUTPUT=" + library, "/bin/sh", "-ec", op["build"]])
         if not os.path.isfile(library):
             sys.exit("the command did not write {0} in the spec's folder".format(library))
     else:
-        objects = []
+        objects = []  # type: list[str]
         for source in op["kernels"]:
             objects.append("{0}/{1}.o".format(WORK, len(objects)))
             # Temporary files would put their random names in the code.

@@ -17,7 +17,7 @@ import warnings
 
 MYPY = False
 if MYPY:
-    from collections.abc import Iterator
+    from collections.abc import Iterator  # noqa: F401
 
 LIBRARY = os.path.dirname(os.__file__)
 SITE = os.path.join(LIBRARY, "site-packages")

@@ -4,7 +4,7 @@ import os
 
 MYPY = False
 if MYPY:
-    from typing import Any
+    from typing import Any  # noqa: F401
 
 FOLDER = os.environ.get("IMGFORGE_OPS_DIR", "/opt/ops")
 _loaded = {}  # type: dict[str, Any]

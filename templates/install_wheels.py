@@ -27,7 +27,7 @@ else:
 
 MYPY = False
 if MYPY:
-    from typing import IO
+    from typing import IO  # noqa: F401
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 PYTHON = "python{0}.{1}".format(*sys.version_info)

@@ -23,13 +23,13 @@ def gradient() -> tf.Tensor:
     return tape.gradient(loss, line)
 
 
-@tf.function
 def step() -> None:
     line.assign_sub(options.learning_rate * strategy.reduce("mean", strategy.run(gradient), axis=None))
 
 
+compiled = tf.function(step)
 for _ in range(options.steps):
-    step()
+    compiled()
 slope, offset = line.numpy()
 print(f"y = {slope:.2f} x + {offset:.2f}, from {strategy.num_replicas_in_sync} replicas")
 if os.environ["SM_CURRENT_HOST"] == "algo-1":

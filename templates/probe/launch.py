@@ -21,7 +21,7 @@ from imgforge_probe import Fault, cuda, supervisor  # noqa: E402
 
 MYPY = False
 if MYPY:
-    from typing import IO, Any
+    from typing import IO, Any  # noqa: F401
 
 FORWARDED = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2]
 STOPPED_BY_GUARD = 4

@@ -12,7 +12,7 @@ from imgforge_probe import supervisor, worker  # noqa: E402
 
 MYPY = False
 if MYPY:
-    from typing import Any
+    from typing import Any  # noqa: F401
 
 
 def say(line):
@@ -25,7 +25,9 @@ def report(digest, cuda, results):
     """One line of letters that no platform's log changes. `imgforge promote` works out the verdict."""
     made = {"format": 1, "digest": digest, "cuda": cuda, "gpus": [], "driver": None, "warnings": []}  # type: Any
     made["checks"] = [
-        {"id": it["id"], "status": it["status"], "detail": it["detail"][:300]} for it in results if it["id"] != "devices"
+        {"id": it["id"], "status": it["status"], "detail": it["detail"][:300]}
+        for it in results
+        if it["id"] != "devices"
     ]
     for result in results:
         made.update(result["detail"] if result["id"] == "devices" else {})

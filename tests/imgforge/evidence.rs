@@ -11,7 +11,7 @@ use crate::support::{OLD, Project};
 #[ignore = "needs the package registries, a runtime, docker-registry, crane, syft, oras and cosign"]
 fn crane_syft_oras_and_cosign_accept_the_image() {
     let (project, registry) = (Project::real(OLD), Registry::start(None));
-    let push = format!("build --json --push -t {}/a:b", registry.host);
+    let push = format!("build --json --push -t {}/ml/a:b", registry.host);
     let image = project.run(&push).ok().text("ref");
     assert_eq!(project.run(&push).ok().json()["uploaded_bytes"], 0);
     project.shell(&format!("crane validate --remote {image}")).ok();

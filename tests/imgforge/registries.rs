@@ -65,14 +65,14 @@ fn a_push_through_a_faulty_proxy_is_whole_or_moves_no_tag_and_the_next_sends_the
     let (project, mut completed) = (project(), Vec::new());
     for (seed, share) in [(1, 40), (2, 60), (3, 90), (4, 160), (5, 190)] {
         let (registry, share) = (Registry::start(None), Arc::new(AtomicU8::new(share)));
-        let push = format!("build --json --push --no-evidence -t {}/a:b", faulty(&registry, seed, share.clone()).host);
+        let push = format!("build --json --push --no-evidence -t {}/ml/a:b", faulty(&registry, seed, share.clone()).host);
         let first = project.run(&push);
-        assert_eq!(registry.tags("a").len(), usize::from(first.code == 0), "{}", first.stderr);
+        assert_eq!(registry.tags("ml/a").len(), usize::from(first.code == 0), "{}", first.stderr);
         completed.push(first.code == 0);
         share.store(0, Ordering::Relaxed);
         let before = registry.bytes();
         assert!(project.run(&push).ok().json()["uploaded_bytes"].as_u64().unwrap() <= registry.bytes() - before);
-        project.shell(&format!("crane validate --remote {}/a:b", registry.host)).ok();
+        project.shell(&format!("crane validate --remote {}/ml/a:b", registry.host)).ok();
     }
     assert!(completed.contains(&true) && completed.contains(&false), "{completed:?}");
 }
@@ -86,12 +86,12 @@ fn a_private_ca_is_trusted_from_certs_d_or_a_bundle() {
     project.shell(certificates).ok();
     let registry =
         Registry::with(None, &format!("tls: {{certificate: {0}/crt, key: {0}/key}}", project.path("").display()));
-    let push = format!("build --push -t {}/a:b", registry.host);
+    let push = format!("build --push -t {}/ml/a:b", registry.host);
     project.run(&push).exits(1).says("certs.d");
     Outcome::of(project.command(&push).env("SSL_CERT_FILE", "ca.crt")).ok();
     project.write(format!("docker/certs.d/{}/ca.crt", registry.host), project.read("ca.crt"));
     project.run(&format!("{push}2")).ok();
-    assert_eq!(registry.tags("a"), ["b", "b2"]);
+    assert_eq!(registry.tags("ml/a"), ["b", "b2"]);
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn schema_2_goes_through_an_http_proxy() {
         );
     project.append("[image]\nformat = 'docker'\n");
     // Nothing listens on that port, so the proxy is the only way.
-    let mut push = project.command("build --push -t 127.0.0.1:1/a:b");
+    let mut push = project.command("build --push -t 127.0.0.1:1/ml/a:b");
     Outcome::of(
         push.envs(
             ["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY"]
@@ -118,7 +118,7 @@ fn schema_2_goes_through_an_http_proxy() {
     )
     .ok();
     project
-        .shell(&format!("skopeo inspect --raw --tls-verify=false docker://{}/a:b", registry.host))
+        .shell(&format!("skopeo inspect --raw --tls-verify=false docker://{}/ml/a:b", registry.host))
         .ok()
         .says("docker.distribution.manifest.v2");
 }

@@ -9,7 +9,7 @@ import subprocess
 
 MYPY = False
 if MYPY:
-    from typing import Any
+    from typing import Any  # noqa: F401
 
 LOG_VARIABLE = "IMGFORGE_PROBE_LOG"
 

@@ -14,7 +14,7 @@ from . import Fault, graph_api, log, release, run_program, unopened
 
 MYPY = False
 if MYPY:
-    from typing import Any
+    from typing import Any  # noqa: F401
 
 # What a package says when it goes on without its native library.
 NOT_LOADED = re.compile(r"(?i)unable to load|undefined symbol|(could not|failed to|cannot) load .*\.so\b")
@@ -98,7 +98,9 @@ def modules_of(distribution):
     names = {(match.group(1) or match.group(2)).replace("/", ".") for match in found if match}
     tops = [name for name in names if not any(name.startswith(other + ".") for other in names)]
     own = [name for name in tops if name.replace(".", "-").replace("_", "-").lower() == distribution]
-    return sorted(own or [name for name in tops if not name.startswith("_") and name.split(".")[0] not in NOT_FOR_USERS])
+    return sorted(
+        own or [name for name in tops if not name.startswith("_") and name.split(".")[0] not in NOT_FOR_USERS]
+    )
 
 
 def imports(settings):

@@ -7,7 +7,7 @@ from . import Fault
 
 MYPY = False
 if MYPY:
-    from typing import Any
+    from typing import Any  # noqa: F401
 
 # The driver's attributes.
 CLOCK_KHZ, MULTIPROCESSORS, MAJOR, MINOR = 13, 16, 75, 76
@@ -49,7 +49,7 @@ def load_cublas(settings):
     for function in ("cublasCreate_v2", "cublasSgemm_v2"):
         if not hasattr(cublas, function):
             raise Fault("the library that has cuBLAS's name lacks " + function)
-    return "loaded " + os.path.basename(settings["cuda"]["libraries"]["cublas"])
+    return "loaded {0}".format(os.path.basename(settings["cuda"]["libraries"]["cublas"]))
 
 
 def load_cudnn(settings):

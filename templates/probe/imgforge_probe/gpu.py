@@ -8,8 +8,8 @@ from . import Fault, Inapplicable, cuda, graph_api, log, release, unopened
 
 MYPY = False
 if MYPY:
-    from collections.abc import Callable
-    from typing import Any
+    from collections.abc import Callable  # noqa: F401
+    from typing import Any  # noqa: F401
 
 # The line has had five forms since 0.12. A card's name may hold parentheses.
 DEVICE_LINE = re.compile(
@@ -128,7 +128,9 @@ def solver(settings):
     import numpy
 
     square = random(32, 32)
-    return agree("a Cholesky factor", graph_api().cholesky, [square.dot(square.T) + 32 * numpy.eye(32, dtype="float32")])
+    return agree(
+        "a Cholesky factor", graph_api().cholesky, [square.dot(square.T) + 32 * numpy.eye(32, dtype="float32")]
+    )
 
 
 def xla(settings):

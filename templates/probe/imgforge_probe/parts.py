@@ -19,7 +19,7 @@ else:
 
 MYPY = False
 if MYPY:
-    from typing import Any
+    from typing import Any  # noqa: F401
 
 # TensorFlow's libcurl looks nowhere else.
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
@@ -117,7 +117,9 @@ def ask(wanted, server):
     body = wanted["body"] and wanted["body"].encode("utf-8")
     while True:
         if server.poll():
-            raise Fault("the server exited with {0}:\n{1}".format(server.returncode, "\n".join(log().splitlines()[-8:])))
+            raise Fault(
+                "the server exited with {0}:\n{1}".format(server.returncode, "\n".join(log().splitlines()[-8:]))
+            )
         connection = HTTPConnection("127.0.0.1", wanted["port"])
         try:
             headers = {"Content-Type": "application/json"} if body else {}

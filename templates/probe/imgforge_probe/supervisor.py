@@ -1,4 +1,4 @@
-"""Runs the checks in worker processes, so that each has a time limit and a crash fails only the check that caused it."""
+"""Runs the checks in worker processes, so that each has a time limit and a crash fails only its own check."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from . import LOG_VARIABLE
 
 MYPY = False
 if MYPY:
-    from typing import Any
+    from typing import Any  # noqa: F401
 
 FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 DEFAULT_TIMEOUT = 300
@@ -58,7 +58,13 @@ class Supervisor(object):
         environment[LOG_VARIABLE] = log.name
         command = [sys.executable, os.path.join(FOLDER, "probe.py"), "--worker"] + names
         worker = subprocess.Popen(
-            command, env=environment, stdout=subprocess.PIPE, stderr=log, bufsize=0, close_fds=True, preexec_fn=os.setsid
+            command,
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            bufsize=0,
+            close_fds=True,
+            preexec_fn=os.setsid,
         )
         assert worker.stdout
         done = []

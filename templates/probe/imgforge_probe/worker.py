@@ -9,8 +9,8 @@ from . import Fault, Inapplicable, cpu, cuda, gpu, parts
 
 MYPY = False
 if MYPY:
-    from collections.abc import Callable
-    from typing import Any, NoReturn
+    from collections.abc import Callable  # noqa: F401
+    from typing import Any, NoReturn  # noqa: F401
 
 CHECKS = {
     "import": cpu.import_tensorflow,
