@@ -9,7 +9,7 @@ use crate::digest::Digest;
 use crate::events;
 use crate::layer::Layer;
 use crate::oci::Image;
-use crate::plan::{Plan, Step};
+use crate::plan::{Plan, Step, Work};
 use crate::sources::Forge;
 use crate::store::DAMAGED;
 
@@ -69,6 +69,9 @@ pub fn assemble(plan: &Plan, on_new: impl Fn(&Layer) -> Result<()> + Sync) -> Re
     forge.set_stopped(false);
     first_fault.into_inner().unwrap().map_or(Ok(()), Err)?;
     let (base, cached) = base.expect("a fault would have been returned");
+    if plan.steps.iter().zip(&made).any(|(step, made)| matches!(step.work, Work::Wheels(_)) && !made.cached) {
+        plan.report_overwrites()?;
+    }
     let all: Vec<(Layer, bool)> =
         base.layers.iter().cloned().zip(cached).chain(made.into_iter().map(|it| (it.layer, it.cached))).collect();
     let layers = plan

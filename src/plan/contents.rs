@@ -30,7 +30,7 @@ impl Plan<'_> {
         self.foundation.forge.layer(&step.name, &step.key, unpacked, || {
             if matches!(step.work, Work::Links) {
                 // Their listings then come from the store, and no archive is read twice.
-                self.steps.iter().filter(|it| it.is_listed()).try_for_each(|it| self.layer(it).map(drop))?;
+                self.steps.iter().filter(|it| it.has_cuda()).try_for_each(|it| self.layer(it).map(drop))?;
             }
             self.contents(step)
         })

@@ -1,16 +1,16 @@
 //! The layer that ties the others together. With the loader's cache, CUDA is found even where a platform replaces
 //! `LD_LIBRARY_PATH`.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::contents::{Listing, on_base};
+use super::contents::on_base;
 use super::{Plan, Step};
 use crate::layer::{Contents, Node, Rootfs};
 use crate::runtime::{DRIVER_FOLDER, Driver};
 use crate::sources::pip;
-use crate::{elf, events, parallel};
+use crate::{elf, parallel};
 
 /// Every release that needs CUDA's tools looks for them here.
 pub const CUDA_HOME: &str = "/usr/local/cuda";
@@ -22,9 +22,8 @@ const HOME_FALLBACK: &str =
 
 pub fn contents(plan: &Plan) -> Result<Contents> {
     let (stack, base) = (&plan.lock.stack, plan.foundation.base_files()?);
-    let steps: Vec<&Step> = plan.steps.iter().filter(|step| step.is_listed()).collect();
+    let steps: Vec<&Step> = plan.steps.iter().filter(|step| step.has_cuda()).collect();
     let listings = parallel::map(&steps, crate::sources::DOWNLOADS, |step| plan.listing(step))?;
-    report_overwrites(&listings);
 
     let mut contents = Contents::default();
     let site = pip::site_packages(&stack.python);
@@ -36,11 +35,11 @@ pub fn contents(plan: &Plan) -> Result<Contents> {
         contents.insert(&format!("{site}/{path}"), Node::text(text))?;
     }
     // Later layers come first, so that a library from [[files]] wins.
-    let with_cuda = steps.iter().zip(&listings).filter(|(step, _)| step.has_cuda()).rev();
+    let with_cuda = listings.iter().rev();
     let own =
         |(name, _): &(&String, _)| !plan.lock.pip.iter().any(|it| it.name == **name && !super::wheels::is_cuda(it));
     let paths: Vec<&str> = with_cuda
-        .flat_map(|(_, listing)| listing.iter().filter(own))
+        .flat_map(|listing| listing.iter().filter(own))
         .flat_map(|(_, paths)| paths)
         .map(|(path, _)| path.as_str())
         .collect();
@@ -87,23 +86,4 @@ fn add_tools(contents: &mut Contents, base: &Rootfs, paths: &[&str]) -> Result<(
         }
     }
     Ok(())
-}
-
-fn report_overwrites(listings: &[Listing]) {
-    let mut owners: HashMap<&str, (&str, u32)> = HashMap::new();
-    let mut clashes: BTreeMap<(&str, &str), Vec<&str>> = BTreeMap::new();
-    for (package, paths) in listings.iter().flatten() {
-        for (path, crc) in paths.iter().filter_map(|(path, crc)| Some((path, (*crc)?))) {
-            if let Some((first, _)) = owners.insert(path, (package, crc)).filter(|(_, other)| *other != crc) {
-                clashes.entry((first, package)).or_default().push(path);
-            }
-        }
-    }
-    for ((first, second), paths) in clashes {
-        let others = if paths.len() > 1 { format!(" and {} more", paths.len() - 1) } else { String::new() };
-        events::warn(format!(
-            "{first} and {second} write different bytes to {}{others}; the image has those of {second}",
-            paths[0]
-        ));
-    }
 }

@@ -8,6 +8,7 @@ mod files;
 mod links;
 mod model;
 mod ops;
+mod overwrites;
 mod wheels;
 
 use std::path::PathBuf;
@@ -67,12 +68,7 @@ impl Step {
         Self { name: name.into(), key: Digest::of_json(inputs), work }
     }
 
-    /// Whether the links layer is made from this one's listing.
-    fn is_listed(&self) -> bool {
-        matches!(self.work, Work::Conda(_) | Work::Wheels(_) | Work::Files(_))
-    }
-
-    /// Whether the step may bring CUDA's libraries.
+    /// Whether the step may bring CUDA's libraries. The links layer is made from the listings of these.
     fn has_cuda(&self) -> bool {
         match &self.work {
             Work::Wheels(packages) => packages.iter().any(wheels::is_cuda),
@@ -117,8 +113,13 @@ impl<'a> Plan<'a> {
         }
         steps.extend(bytecode);
         steps.extend(files::steps(sources, room(steps.len()), base));
-        let listed = keys(steps.iter().filter(|step| step.is_listed()));
-        steps.push(Step::new("links", &("links", base, &lock.stack, &lock.aliases, listed), Work::Links));
+        let listed = keys(steps.iter().filter(|step| step.has_cuda()));
+        let aliases: Vec<_> = lock.aliases.iter().map(|name| (name, &lock.stack.tensorflow)).collect();
+        steps.push(Step::new(
+            "links",
+            &("links", base, &lock.stack.python, lock.stack.cuda.is_some(), aliases, listed),
+            Work::Links,
+        ));
         if !spec.ops.is_empty() {
             steps.push(ops::step(spec, lock, &steps, &(base, identities(&lock.compiler)))?);
         }

@@ -81,14 +81,10 @@ fn a_bad_tar_is_refused_as_files_a_conda_package_a_deb_or_a_base_layer() {
             sha256(&deb),
             deb.len()
         );
-        let lock = regex::Regex::new("oci:base sha256:\\w+")
-            .unwrap()
-            .replace(&debian.read("spec.lock"), "debian 12")
-            .into_owned();
-        debian.write(
-            "spec.lock",
-            regex::Regex::new("image = .*digest = \"\\S+\"").unwrap().replace(&lock, package).as_bytes(),
-        );
+        let lock = debian.read("spec.lock");
+        let digest = &lock[lock.find("sha256:").unwrap()..][..71];
+        let lock = lock.replace(&format!("oci:base {digest}"), "debian 12");
+        debian.write("spec.lock", lock.replace(&format!("image = \"oci:base\", digest = \"{digest}\""), &package));
         refused(&debian, &outside, "cannot unpack bad.deb");
 
         // Engines take an absolute name in a layer as one from its root.

@@ -1,5 +1,6 @@
 //! Kills, a full disk, a damaged cache and neighbours. After each, the next build gives the right digest.
 
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -29,7 +30,15 @@ fn files(folder: PathBuf) -> Vec<PathBuf> {
 }
 
 fn start(project: &Project, line: &str) -> std::process::Child {
-    project.command(line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
+    let mut command = project.command(line);
+    // SAFETY: one system call. A test that a script starts in the background inherits a SIGINT that is ignored.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            Ok(())
+        })
+    };
+    command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
 }
 
 #[test]

@@ -44,7 +44,7 @@ fn a_vertex_trainer_passes_and_an_image_without_certificates_fails_gcs() {
     let project = Project::example("vertex-trainer");
     project.run("build").ok().says("gs:// is registered").says("imported trainer").says("cpu-verified");
     project.write("trainer/more.py", "");
-    assert_eq!(project.run("build --json --locked --smoke none").ok().made(), ["projects", "links", "lock and probe"]);
+    assert_eq!(project.run("build --json --locked --smoke none").ok().made(), ["projects", "lock and probe"]);
     let project = Project::real(&format!("{CPU}[smoke]\ngcs = true\n[[run]]\ncommand = 'rm -r /etc/ssl/certs'\n"));
     assert_eq!(project.run("build --json").exits(4).says("gs:// needs certificates").checks("fail"), ["gcs"]);
 }

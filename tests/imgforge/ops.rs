@@ -60,7 +60,7 @@ fn an_error_has_the_users_paths_and_a_wrong_answer_fails_the_gate() {
     project.write("ops/leaky_square_test.py", project.read("ops/leaky_square_test.py").replace("9.0", "8.0"));
     assert_eq!(project.run("build --json").exits(4).says("AssertionError: [-2.0, 0.25, 9.0]").checks("fail"), ["ops"]);
     project.write("ops/leaky_square.h", "#include <no such header>\n");
-    project.run("build").exits(1).says("from ops/leaky_square.cc:5").says("\nops/leaky_square.h:1:10: fatal error");
+    project.run("build").exits(1).says("from ops/leaky_square.cc:5").says(" ops/leaky_square.h:1:10: fatal error");
 }
 
 #[test]

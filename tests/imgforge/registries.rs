@@ -65,7 +65,8 @@ fn a_push_through_a_faulty_proxy_is_whole_or_moves_no_tag_and_the_next_sends_the
     let (project, mut completed) = (project(), Vec::new());
     for (seed, share) in [(1, 40), (2, 60), (3, 90), (4, 160), (5, 190)] {
         let (registry, share) = (Registry::start(None), Arc::new(AtomicU8::new(share)));
-        let push = format!("build --json --push --no-evidence -t {}/ml/a:b", faulty(&registry, seed, share.clone()).host);
+        let push =
+            format!("build --json --push --no-evidence -t {}/ml/a:b", faulty(&registry, seed, share.clone()).host);
         let first = project.run(&push);
         assert_eq!(registry.tags("ml/a").len(), usize::from(first.code == 0), "{}", first.stderr);
         completed.push(first.code == 0);
