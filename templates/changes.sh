@@ -12,7 +12,7 @@ list() {
 
 list -true >$work/before
 : >$work/start
-# The clock that stamps files moves in ticks.
+# The clock that stamps files moves in ticks, and the next must have begun.
 sleep 0.02
 "$@" 3>&-
 list -true >$work/after

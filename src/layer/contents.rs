@@ -90,6 +90,12 @@ impl Data {
         })
     }
 
+    pub fn digest(&self) -> Result<Digest> {
+        let mut hashing = Hashing::new(io::sink());
+        crate::digest::copy(&mut self.open()?, &mut hashing)?;
+        Ok(hashing.finish().1)
+    }
+
     pub fn bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.open()?.read_to_end(&mut bytes)?;

@@ -1,7 +1,7 @@
 //! An image's file system, seen through its unpacked layers without mounting them.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -93,6 +93,14 @@ impl Rootfs {
         names.into_iter().filter(|name| !child(&found.places, name).is_empty()).collect()
     }
 
+    /// What is at a path. A link at its end is not followed.
+    pub fn node(&self, path: &str) -> Result<Option<Node>> {
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        self.find(folder)
+            .and_then(|folder| child(&folder.places, name).into_iter().next())
+            .map_or(Ok(None), |place| node_at(&place))
+    }
+
     /// All the files, as one layer.
     pub fn flatten(&self) -> Result<Contents> {
         let (mut contents, mut folders) = (Contents::default(), vec![String::new()]);
@@ -100,11 +108,7 @@ impl Rootfs {
             let places = self.find(&folder).map(|found| found.places).unwrap_or_default();
             for name in self.list(&folder) {
                 let path = format!("{folder}/{name}");
-                let place = &child(&places, &name)[0];
-                let Some(mut node) = Node::from_host(place)? else { continue };
-                if let Node::Folder { open } = &mut node {
-                    *open = std::os::unix::fs::MetadataExt::mode(&place.metadata()?) & 0o1000 != 0;
-                }
+                let Some(node) = node_at(&child(&places, &name)[0])? else { continue };
                 folders.extend(matches!(node, Node::Folder { .. }).then(|| path.clone()));
                 contents.insert(&path, node)?;
             }
@@ -120,6 +124,13 @@ impl Rootfs {
             (None, None) => path.to_owned(),
         }
     }
+}
+
+fn node_at(place: &Path) -> Result<Option<Node>> {
+    Ok(match Node::from_host(place)? {
+        Some(Node::Folder { .. }) => Some(Node::Folder { open: place.metadata()?.mode() & 0o1000 != 0 }),
+        other => other,
+    })
 }
 
 /// The overlay's rule for one name in a merged folder.

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::{INPUTS, Job, Runtime};
-use crate::layer::{Contents, Node};
+use crate::layer::{Contents, Node, Rootfs};
 use crate::store::Store;
 
 pub const SCRIPT: &str = include_str!("../../templates/changes.sh");
@@ -44,8 +44,36 @@ impl Job<'_> {
                 changed.insert(&path.to_string_lossy(), Node::Whiteout)?;
             }
         }
-        let mut contents = Contents::default();
-        contents.merge(changed, |path| (!Path::new(path).starts_with(&INPUTS[1..])).then(|| path.into()))?;
+        // Runtimes differ in whether a file that was only opened for writing seems changed.
+        let (below, mut contents) = (Rootfs::of(store, self.layers)?, Contents::default());
+        for (path, node) in changed.iter().filter(|(path, _)| !Path::new(path).starts_with(&INPUTS[1..])) {
+            if !is_same(node, below.node(path)?.as_ref())? {
+                contents.insert(path, node.clone())?;
+            }
+        }
+        let open: Vec<String> = contents
+            .iter()
+            .filter(|(path, node)| {
+                matches!(node, Node::Folder { .. })
+                    && matches!(
+                        changed.get(path).cloned().or_else(|| below.node(path).ok()?),
+                        Some(Node::Folder { open: true })
+                    )
+            })
+            .map(|(path, _)| path.into())
+            .collect();
+        open.iter().try_for_each(|path| contents.insert(path, Node::Folder { open: true }))?;
         Ok(contents)
     }
+}
+
+fn is_same(node: &Node, below: Option<&Node>) -> Result<bool> {
+    Ok(match (node, below) {
+        (Node::Folder { open }, Some(Node::Folder { open: was })) => open == was,
+        (Node::Symlink(target), Some(Node::Symlink(was))) => target == was,
+        (Node::File { executable, data }, Some(Node::File { executable: was, data: old })) => {
+            executable == was && data.size() == old.size() && data.digest()? == old.digest()?
+        }
+        _ => false,
+    })
 }

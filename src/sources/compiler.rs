@@ -22,6 +22,8 @@ pub struct Wanted {
 pub fn choose(forge: &Forge, wanted: &Wanted, glibc: &Dotted, locked: &[Package]) -> Result<Vec<Package>> {
     // What is linked against the oldest glibc that we support runs in any base.
     let mut specs = vec![format!("gxx_impl_linux-64 {}.*", wanted.gcc), "sysroot_linux-64 2.17.*".to_owned()];
+    // Python.h includes crypt.h up to 3.8, and the sysroot lacks it.
+    specs.push("libxcrypt".into());
     if let Some(version) = &wanted.nvcc {
         let parts = [
             "cuda-nvcc-tools",
@@ -54,11 +56,13 @@ pub fn layer(forge: &Forge, packages: &[Package]) -> Result<Option<Layer>> {
     (!packages.is_empty()).then(|| Ok(forge.layer("compiler", &key, true, contents)?.layer)).transpose()
 }
 
-/// The environment of a step that may compile.
-pub fn variables() -> [String; 3] {
+/// The environment of a step that may compile. It finds the headers and libraries of `[conda]` packages.
+pub fn variables() -> [String; 5] {
     [
         format!("PATH={}/bin:{PREFIX}/bin:{}", super::PREFIX, crate::runtime::SYSTEM_PATH),
         "CC=gcc".into(),
+        format!("CPATH={}/include:{PREFIX}/include", super::PREFIX),
+        format!("LIBRARY_PATH={}/lib", super::PREFIX),
         "CXX=g++".into(),
     ]
 }

@@ -19,7 +19,7 @@ fn crane_syft_oras_and_cosign_accept_the_image() {
     let found: Value =
         serde_json::from_str(&project.shell(&format!("oras discover --plain-http --format json {image}")).ok().stdout)
             .unwrap();
-    let referrers = found["referrers"].as_array().unwrap();
+    let referrers = found.get("referrers").unwrap_or(&found["manifests"]).as_array().unwrap();
     let kinds: BTreeSet<_> = referrers.iter().map(|it| it["artifactType"].as_str().unwrap()).collect();
     assert_eq!(
         Vec::from_iter(kinds),

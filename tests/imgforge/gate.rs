@@ -95,7 +95,7 @@ fn a_cpu_wheel_where_a_gpu_was_asked_for() {
 #[ignore = "needs the package registries, a runtime and docker-registry"]
 fn a_failing_or_endless_command() {
     let project = Project::real(&format!("{CPU}[smoke]\ncommands = ['true', 'echo no data; exit 3']\n"));
-    assert_eq!(stopped(&project).says("exited with 3\nno data").checks("fail"), ["commands"]);
+    assert_eq!(stopped(&project).says("exited with 3\\nno data").checks("fail"), ["commands"]);
     let project = Project::real(&format!("{CPU}[smoke]\ncommands = ['sleep 600']\n"));
     project.run("smoke --timeout 3").exits(4).says("commands: it ran past its time limit of 3 s");
 }

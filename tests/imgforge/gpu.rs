@@ -16,7 +16,7 @@ pub fn double(gpus: usize, created: Option<usize>) -> Project {
     let script = format!(
         "mkdir -p driver cuda/lib64 cuda/bin cuda/nvvm/libdevice; touch cuda/bin/ptxas cuda/nvvm/libdevice/libdevice.10.bc
          cc -shared -fPIC -o driver/libcuda.so.1 '{}'; cp driver/libcuda.so.1 driver/libnvidia-ml.so.1; echo {gpus} >driver/gpus
-         for name in cu{{dart,blas,sparse}}.so.12 cu{{fft,solver}}.so.11 curand.so.10 \
+         for name in cu{{dart,blas,blasLt,sparse}}.so.12 cu{{fft,solver}}.so.11 curand.so.10 \
              cudnn{{,_graph,_ops,_cnn,_adv,_heuristic,_engines_precompiled,_engines_runtime_compiled}}.so.9; do
              cp driver/libcuda.so.1 cuda/lib64/lib$name
          done",

@@ -1,0 +1,40 @@
+//! Warns of two packages that write different bytes to one path.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Result;
+
+use super::{Plan, Work};
+use crate::events;
+
+impl Plan<'_> {
+    /// Looks at the wheels that this machine holds, and fetches nothing.
+    pub fn report_overwrites(&self) -> Result<()> {
+        let store = &self.foundation.forge.store;
+        let mut listings = Vec::new();
+        for step in &self.steps {
+            let Work::Wheels(packages) = &step.work else { continue };
+            if packages.iter().all(|it| store.has_blob(&it.sha256, it.size)) {
+                listings.push(self.listing(step)?);
+            }
+        }
+
+        let mut owners: HashMap<&str, (&str, u32)> = HashMap::new();
+        let mut clashes: BTreeMap<(&str, &str), Vec<&str>> = BTreeMap::new();
+        for (package, paths) in listings.iter().flatten() {
+            for (path, crc) in paths.iter().filter_map(|(path, crc)| Some((path, (*crc)?))) {
+                if let Some((first, _)) = owners.insert(path, (package, crc)).filter(|(_, other)| *other != crc) {
+                    clashes.entry((first, package)).or_default().push(path);
+                }
+            }
+        }
+        for ((first, second), paths) in clashes {
+            let others = if paths.len() > 1 { format!(" and {} more", paths.len() - 1) } else { String::new() };
+            events::warn(format!(
+                "{first} and {second} write different bytes to {}{others}; the image has those of {second}",
+                paths[0]
+            ));
+        }
+        Ok(())
+    }
+}
