@@ -108,7 +108,7 @@ def main():
             keep = ["--keep", "--keep-dir", WORK]
             run(["nvcc", "-c", "-o", objects[-1]] + keep + nvcc_flags(op["targets"]) + flags + [source])
         run(["g++", "-shared", "-fPIC", "-s", "-o", library] + op["sources"] + objects + flags + links)
-    with tarfile.open(fileobj=os.fdopen(1, "wb"), mode="w|", dereference=True) as tar:
+    with os.fdopen(1, "wb") as out, tarfile.open(fileobj=out, mode="w|", dereference=True) as tar:
         tar.add(library)
 
 

@@ -7,21 +7,24 @@ its name beside this script. Runs on Python 2.7 and later.
 """
 
 import csv
-import io
+import marshal
 import os
 import py_compile
 import re
 import sys
 import tarfile
+import types
 import warnings
 
 MYPY = False
 if MYPY:
     from collections.abc import Iterator  # noqa: F401
+    from typing import Any  # noqa: F401
 
 LIBRARY = os.path.dirname(os.__file__)
 SITE = os.path.join(LIBRARY, "site-packages")
 OUT = "/tmp/bytecode"
+ADDR_NO_RANDOMIZE = 0x40000
 # Nothing imports these in a job.
 UNUSED = {"site-packages", "test", "tests", "idlelib", "turtledemo"}
 
@@ -70,9 +73,33 @@ def compile_all(root, out, distribution):
             continue
 
 
+def parts(value):
+    # type: (Any) -> list[Any]
+    if isinstance(value, types.CodeType):
+        return parts(tuple(getattr(value, name) for name in dir(value) if name.startswith("co_")))
+    return (
+        [value] + [part for item in value for part in parts(item)] if isinstance(value, (tuple, frozenset)) else [value]
+    )
+
+
+def steady_marshal():
+    # type: () -> None
+    """Before Python 3.11, bytecode depends on where things lie in memory, in two ways."""
+    import ctypes
+
+    # A set is written in the order of its hashes, and that of None is its address. An engine's build may forbid this.
+    if not os.environ.get("STARTED_AGAIN") and ctypes.CDLL(None).personality(ADDR_NO_RANDOMIZE) != -1:
+        os.execve(sys.executable, [sys.executable, "-S"] + sys.argv, dict(os.environ, STARTED_AGAIN="1"))
+    # An object is marked if anything else refers to it, as the interpreter's caches may. So we refer to them all.
+    dumps = marshal.dumps
+    vars(marshal)["dumps"] = lambda code: (parts(code), dumps(code))[1]
+
+
 def main(mode, distributions):
     # type: (str, list[str]) -> None
     warnings.simplefilter("ignore")
+    if (3,) <= sys.version_info < (3, 11):
+        steady_marshal()
     for name in distributions or [""]:
         # Bytecode can depend on what the process has compiled before.
         if os.fork() == 0:
@@ -82,7 +109,7 @@ def main(mode, distributions):
         if os.wait()[1] != 0:
             sys.exit("cannot compile " + (name or "the standard library"))
     if mode == "--tar":
-        with tarfile.open(fileobj=io.open(1, "wb", closefd=False), mode="w|", format=tarfile.GNU_FORMAT) as tar:
+        with os.fdopen(1, "wb") as out, tarfile.open(fileobj=out, mode="w|", format=tarfile.GNU_FORMAT) as tar:
             for path in (os.path.join(folder, name) for folder, _, names in os.walk(OUT) for name in names):
                 entry = tarfile.TarInfo(os.path.relpath(path, OUT))
                 entry.size = os.path.getsize(path)

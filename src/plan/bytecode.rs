@@ -70,6 +70,8 @@ fn compile(foundation: Foundation, name: &str, packages: &[&Package]) -> Result<
     }
     let (layers, runtime) = (foundation.layers()?, forge.runtime()?);
     let mut job = Job::step(&layers, inputs, &[&format!("{PREFIX}/bin/python"), "-S", &script, "--tar"]);
+    // The script turns address randomisation off, and the kernel would turn it on again for root.
+    job.user = Some("65534:65534".into());
     job.command.extend(packages.iter().map(|package| package.name.clone()));
     forge.queue(&forge.cores, &format!("compile {name}"), None, |_| job.collect(runtime, &forge.store, |_| true))
 }

@@ -7,6 +7,9 @@ use serde_json::Value;
 use crate::support::services::Registry;
 use crate::support::{OLD, Project};
 
+/// These programs look for updates and public keys unless they are stopped. Go sends nothing for loopback to a proxy.
+const LOOPBACK_ONLY: &str = "export SYFT_CHECK_FOR_APP_UPDATE=false HTTPS_PROXY=http://127.0.0.1:1 NO_PROXY=";
+
 #[test]
 #[ignore = "needs the package registries, a runtime, docker-registry, crane, syft, oras and cosign"]
 fn crane_syft_oras_and_cosign_accept_the_image() {
@@ -33,9 +36,7 @@ fn crane_syft_oras_and_cosign_accept_the_image() {
     assert_eq!(project.run(&format!("sbom {image} --json")).ok().stdout.trim(), project.read("sbom.spdx.json"));
 
     let packages = |source: &str| {
-        let scan = format!(
-            "SYFT_CHECK_FOR_APP_UPDATE=false syft -q {source} --select-catalogers +conda-meta-cataloger -o syft-json"
-        );
+        let scan = format!("{LOOPBACK_ONLY}; syft {source} -q -o syft-json");
         let found: Value = serde_json::from_str(&project.shell(&scan).ok().stdout).unwrap();
         let named = |it: &Value| {
             format!(
@@ -53,12 +54,17 @@ fn crane_syft_oras_and_cosign_accept_the_image() {
             .map(named)
             .collect::<BTreeSet<_>>()
     };
-    let (listed, scanned) = (packages("sbom:sbom.spdx.json"), packages(&format!("registry:{image}")));
-    assert_eq!(listed, packages("sbom:sbom.cdx.json"));
+    let (listed, scanned) = (
+        packages("convert sbom.spdx.json"),
+        packages(&format!("scan --from registry {image} --select-catalogers +conda-meta-cataloger")),
+    );
+    assert_eq!(listed, packages("convert sbom.cdx.json"));
     assert!(listed.len() > 100 && listed.is_subset(&scanned), "{:?}", Vec::from_iter(listed.difference(&scanned)));
 
     let sign =
         "cosign sign --yes --key cosign.key --use-signing-config=false --tlog-upload=false --new-bundle-format=false";
     let verify = "cosign verify --key cosign.pub --insecure-ignore-tlog --new-bundle-format=false";
-    project.shell(&format!("export COSIGN_PASSWORD=; cosign generate-key-pair; {sign} {image}; {verify} {image}")).ok();
+    project
+        .shell(&format!("{LOOPBACK_ONLY} COSIGN_PASSWORD=; cosign generate-key-pair; {sign} {image}; {verify} {image}"))
+        .ok();
 }

@@ -24,8 +24,8 @@ fn the_quickstart_is_pushed_and_trains_under_any_uid_with_a_read_only_root() {
 }
 
 #[test]
-#[ignore = "needs the package registries and Docker"]
-fn both_builders_give_the_same_files_and_pass_the_gate() {
+#[ignore = "needs the package registries and Docker, and takes 30 GB and many minutes"]
+fn slow_both_builders_give_the_same_files_and_pass_the_gate() {
     let project = Project::example("quickstart");
     project.run("build -o oci:native").ok().says("cpu-verified");
     project.run("build --builder docker -o oci:docker").ok().says("cpu-verified");
@@ -113,7 +113,7 @@ fn slow_each_example_gives_the_same_digest_from_an_empty_cache() {
 
 #[test]
 #[ignore = "needs the package registries and Docker"]
-fn the_dockerfile_builder_gives_the_same_files_for_every_part_of_a_job() {
+fn slow_the_dockerfile_builder_gives_the_same_files_for_every_part_of_a_job() {
     let (project, text) = (Project::example("serving"), "a \"b\" $(c) `d` \\e\n'f'");
     let op = std::fs::read(Project::example("custom-op").path("ops/leaky_square.h")).unwrap();
     project.write("ops/a $(b) 'c'.cc", op);
