@@ -23,6 +23,7 @@ from peers import Peer
 
 STACK = {"tensorflow": "2.20.0", "python": "3.11", "cuda": "12.9", "cudnn": "9.29"}
 PINS = ["six==1.16.0", "six==1.17.0"]
+QUIET = ["--env", "TF_CPP_MIN_LOG_LEVEL=3", "--env", "TF_ENABLE_ONEDNN_OPTS=0"]
 IMPORT = "import time; start = time.time(); import tensorflow; print(time.time() - start)"
 
 
@@ -129,7 +130,7 @@ class Bench:
         return {"cold": cold.seconds, "pin": pin.seconds}
 
     def import_time(self, image: str) -> str:
-        return f"{median(lambda: self.run('run', image, '--', 'python', '-c', IMPORT).output):.2f} s"
+        return f"{median(lambda: self.run('run', image, *QUIET, '--', 'python', '-c', IMPORT).output):.2f} s"
 
     def peer(self, peer: Peer, to_beat: float) -> dict[str, float]:
         """A peer that is the fastest so far goes on to the changed pin and the edited app."""
