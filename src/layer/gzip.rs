@@ -26,7 +26,7 @@ pub struct Members<W> {
 impl<W: Write> Members<W> {
     pub fn new(out: W) -> Self {
         let (compress, inflate) = (Compress::new(Compression::new(LEVEL), false), Decompress::new(false));
-        Self { out, pending: Vec::new(), compress, inflate, raw: vec![0; BUFFER], plain: vec![0; BUFFER] }
+        Self { out, pending: Vec::new(), compress, inflate, raw: vec![0; BUFFER], plain: vec![0; 2 * BUFFER] }
     }
 
     fn end_member(&mut self) -> io::Result<()> {

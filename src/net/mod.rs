@@ -1,6 +1,7 @@
 //! HTTP as every download and upload needs it: the machine's certificates and proxies, credentials, and retries.
 
 mod range;
+mod upload;
 
 use std::io::{Read, Write};
 use std::sync::OnceLock;
@@ -13,6 +14,7 @@ use reqwest::{StatusCode, header};
 use url::Url;
 
 pub use range::RemoteFile;
+pub use upload::Uploader;
 
 use crate::digest::{BUFFER, Digest};
 use crate::error::Failure;
@@ -22,6 +24,7 @@ use crate::store::Store;
 pub const ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const CONNECTING: Duration = Duration::from_secs(20);
 /// How long a server may stay silent.
 pub const SILENCE: Duration = Duration::from_secs(180);
 pub const USER_AGENT: &str = concat!("imgforge/", env!("CARGO_PKG_VERSION"));
@@ -152,7 +155,7 @@ pub struct Expected<'a> {
 pub fn client_builder() -> reqwest::blocking::ClientBuilder {
     // Decompression is off: other crates switch it on, and it would change the bytes that we hash.
     let builder = Client::builder().user_agent(USER_AGENT).no_gzip().no_deflate().http1_only();
-    builder.connect_timeout(Duration::from_secs(20)).timeout(SILENCE)
+    builder.connect_timeout(CONNECTING).timeout(SILENCE)
 }
 
 /// Does `work` again where the body of an answer was cut short, which `retry` does not see.

@@ -8,7 +8,7 @@ mod referrers;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use anyhow::{Context, Result, bail};
 use reqwest::blocking::{Client, RequestBuilder, Response};
@@ -20,13 +20,15 @@ pub use pull::Whereabouts;
 pub use referrers::Attachment;
 
 use crate::error::Failure;
-use crate::net::{ATTEMPTS, Net, client_builder, retry};
+use crate::net::{ATTEMPTS, Net, Uploader, client_builder, retry};
 use crate::oci::{MAX_JSON, Reference};
 
 /// One repository of a registry.
 pub struct Repository<'a> {
     net: &'a Net,
     client: Client,
+    /// Made for the first large blob.
+    uploader: OnceLock<Uploader>,
     reference: Reference,
     /// The repository's part of the API, ending in a slash.
     base: Url,
@@ -59,6 +61,7 @@ impl<'a> Repository<'a> {
         Ok(Self {
             net,
             client,
+            uploader: OnceLock::new(),
             reference: reference.clone(),
             base,
             actions,
@@ -74,7 +77,8 @@ impl<'a> Repository<'a> {
         url: &Url,
         fill: impl Fn(RequestBuilder) -> Result<RequestBuilder>,
     ) -> Result<Response> {
-        retry(|| self.authorised(&method, url, &fill)).map_err(|error| self.unreachable(error))
+        retry(|| self.authorised(&method, url, |request| Ok(fill(request)?.send()?)))
+            .map_err(|error| self.unreachable(error))
     }
 
     /// Replays a request with new credentials after a 401, since tokens expire during long uploads, and after a
@@ -83,16 +87,16 @@ impl<'a> Repository<'a> {
         &self,
         method: &Method,
         url: &Url,
-        fill: impl Fn(RequestBuilder) -> Result<RequestBuilder>,
+        send: impl Fn(RequestBuilder) -> Result<Response>,
     ) -> Result<Response> {
         let (mut url, mut replays) = (url.clone(), 0);
         loop {
-            let mut request = fill(self.client.request(method.clone(), url.clone()))?;
+            let mut request = self.client.request(method.clone(), url.clone());
             let sent = self.authorization.lock().unwrap().clone().filter(|_| url.origin() == self.base.origin());
             if let Some(value) = &sent {
                 request = request.header(header::AUTHORIZATION, value);
             }
-            let response = request.send()?;
+            let response = send(request)?;
             replays += 1;
             match response.status() {
                 _ if replays == ATTEMPTS => return Ok(response),
@@ -108,6 +112,14 @@ impl<'a> Repository<'a> {
                 _ => return Ok(response),
             }
         }
+    }
+
+    fn uploader(&self) -> Result<&Uploader> {
+        if let Some(uploader) = self.uploader.get() {
+            return Ok(uploader);
+        }
+        let uploader = Uploader::new(private_authorities(&self.reference.registry)?)?;
+        Ok(self.uploader.get_or_init(|| uploader))
     }
 
     fn unreachable(&self, error: anyhow::Error) -> anyhow::Error {

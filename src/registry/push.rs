@@ -1,21 +1,22 @@
 //! Uploads. Each blob goes in one request, since no chunk size suits GHCR, ECR and Artifact Registry at once.
 
-use std::io::Read;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use reqwest::blocking::{Body, RequestBuilder, Response};
+use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::{Method, StatusCode, header};
 
 use super::{Repository, location};
-use crate::digest::{BUFFER, Digest};
+use crate::digest::Digest;
 use crate::events::Task;
 use crate::net::retry;
 use crate::store::{DAMAGED, Store};
 
 /// An upload slower than this, in bytes a second, is taken to be dead.
 const SLOWEST: u64 = 50_000;
+/// From this size a blob is streamed, on a connection of its own.
+const LARGE: u64 = 1 << 20;
 
 impl Repository<'_> {
     /// Opens an upload and cancels it, so that a wrong name or password shows before a build and not after it.
@@ -41,17 +42,20 @@ impl Repository<'_> {
 
     /// Each try is a new session, since the old one may hold a part of the blob.
     pub(super) fn upload(&self, store: &Store, digest: &Digest, size: u64, task: &Task) -> Result<()> {
-        let fill = |request: RequestBuilder| {
-            // The registry checks the digest, so the blob is not hashed again here.
-            let file = fs_err::File::open(store.blob_path(digest))?;
-            let body = Body::sized(Counted(std::io::BufReader::with_capacity(BUFFER, file), *task), size);
-            let request = request.timeout(Duration::from_secs(600 + size / SLOWEST));
-            Ok(request.header(header::CONTENT_TYPE, "application/octet-stream").body(body))
+        // The registry checks the digest, so the blob is not hashed again here.
+        let send = |request: RequestBuilder| {
+            let request = request
+                .timeout(Duration::from_secs(600 + size / SLOWEST))
+                .header(header::CONTENT_TYPE, "application/octet-stream");
+            match size {
+                ..LARGE => Ok(request.body(fs_err::read(store.blob_path(digest))?).send()?),
+                _ => self.uploader()?.send(&request.build()?, fs_err::File::open(store.blob_path(digest))?, *task),
+            }
         };
         let sent = retry(|| {
             let mut url = location(&self.start_upload("")?)?;
             url.query_pairs_mut().append_pair("digest", &digest.to_string());
-            self.authorised(&Method::PUT, &url, fill)
+            self.authorised(&Method::PUT, &url, send)
         });
         let sent = sent.map_err(|error| self.unreachable(error)).and_then(|it| self.expect(it, "push a blob to"));
         ensure!(sent.is_ok() || store.has_sound_blob(digest), "the blob {digest} {DAMAGED}");
@@ -73,15 +77,7 @@ impl Repository<'_> {
 
     fn cancel(&self, upload: &Response) -> Result<()> {
         // Not every registry can cancel one, and each drops it in time.
-        let _ = self.authorised(&Method::DELETE, &location(upload)?, Ok);
+        let _ = self.authorised(&Method::DELETE, &location(upload)?, |request| Ok(request.send()?));
         Ok(())
-    }
-}
-
-struct Counted<R>(R, Task);
-
-impl<R: Read> Read for Counted<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        self.0.read(buffer).inspect(|read| self.1.advance(*read as u64))
     }
 }

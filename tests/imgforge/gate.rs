@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use crate::support::made_up::{self, SITE, wheel};
-use crate::support::services::{Loaded, Registry};
+use crate::support::services::Registry;
 use crate::support::{CPU, GPU, Outcome, Project};
 
 /// Pushes at the level cpu, which must be stopped.
@@ -152,7 +152,7 @@ fn a_companion_that_only_warns_and_a_second_tensorflow() {
 
 /// An image that a plain Dockerfile makes, with Debian's Python in a virtual environment.
 fn smoke_of_pip_install(version: &str) -> Outcome {
-    let (project, image) = (Project::real(CPU), Loaded::named(version));
+    let project = Project::real(CPU);
     project.run("render --out context").ok();
     let dockerfile = format!(
         "FROM scratch\nADD layers/base.tar /\nCOPY tools/ca-certificates.crt /ca.crt\n\
@@ -160,12 +160,15 @@ fn smoke_of_pip_install(version: &str) -> Outcome {
          /venv/bin/pip install --cert /ca.crt --no-cache-dir 'tensorflow[and-cuda]=={version}'\nENV PATH=/venv/bin:$PATH\n"
     );
     project.write("context/Dockerfile", dockerfile);
-    project.shell(&format!("docker build --force-rm --network host -t {} context", image.0)).ok();
-    Project::new("").run(&format!("smoke docker-daemon:{} --json", image.0))
+    let build =
+        "buildah=\"buildah --root $PWD/store\"; $buildah build --isolation chroot --network host -t plain context
+        $buildah push --disable-compression plain oci:plain; $buildah rmi --all";
+    project.shell(build).ok();
+    Project::new("").run(&format!("smoke oci:{} --json", project.path("plain").display()))
 }
 
 #[test]
-#[ignore = "needs the package registries and Docker, and takes 20 GB and many minutes"]
+#[ignore = "needs the package registries and buildah, and takes 20 GB and many minutes"]
 fn slow_a_plain_pip_install_of_2_21_fails_for_cusolver_and_of_2_20_passes() {
     let outcome = smoke_of_pip_install("2.21.0").exits(4).says("cannot find cuSOLVER (libcusolver.so.11)");
     assert_eq!(outcome.checks("fail"), ["libraries", "gpu-rehearsal"]);

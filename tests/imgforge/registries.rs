@@ -11,7 +11,12 @@ fn project() -> Project {
     made_up::project(
         (0..6)
             .map(|seed| {
-                made_up::wheel(&format!("w{seed}"), "1", "", &[(&format!("w{seed}.py"), &noise(seed, 200_000))])
+                made_up::wheel(
+                    &format!("w{seed}"),
+                    "1",
+                    "",
+                    &[(&format!("w{seed}.py"), &noise(seed, 300_000 * seed as usize))],
+                )
             })
             .collect(),
     )
