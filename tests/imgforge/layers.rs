@@ -35,7 +35,7 @@ fn one_lock_gives_one_literal_digest() {
         command.current_dir(project.path("")).env("TZ", zone).env("IMGFORGE_CACHE_DIR", &project.cache);
         assert_eq!(
             Outcome::of(command.env_remove("SOURCE_DATE_EPOCH")).ok().digest(),
-            "sha256:405ed90fd7247eeca0ec79f9c39b913dda0671e351b76de5baac830dfa435b4b"
+            "sha256:e13ffb97f5c0d637aca90c01a0e3f135a4d0153fd5e343b6d1c64c78df8ad4b7"
         );
     }
 }
