@@ -160,9 +160,7 @@ fn smoke_of_pip_install(version: &str) -> Outcome {
          /venv/bin/pip install --cert /ca.crt --no-cache-dir 'tensorflow[and-cuda]=={version}'\nENV PATH=/venv/bin:$PATH\n"
     );
     project.write("context/Dockerfile", dockerfile);
-    let build =
-        "buildah=\"buildah --root $PWD/store\"; $buildah build --isolation chroot --network host -t plain context
-        $buildah push --disable-compression plain oci:plain; $buildah rmi --all";
+    let build = "buildah --root $PWD/store build --isolation chroot --network host -t oci:$PWD/plain context";
     project.shell(build).ok();
     Project::new("").run(&format!("smoke oci:{} --json", project.path("plain").display()))
 }

@@ -104,6 +104,10 @@ fn compat_lists_forty_minors() {
     let minor = |it: &serde_json::Value| it["tensorflow"].as_str().unwrap().split('.').take(2).collect::<String>();
     assert_eq!(releases.iter().map(minor).collect::<std::collections::BTreeSet<_>>().len(), 40);
     Project::new("").run("compat 1.10").ok().says("libcublas.so.9.0");
+    assert_eq!(
+        ["2.13", "2.14"].map(|it| Project::new("").run(&format!("compat {it}")).stdout.contains("libcurand")),
+        [true, false]
+    );
 }
 
 #[test]
