@@ -8,7 +8,7 @@ use crate::support::{CPU, Outcome, PROGRAM, Project};
 
 #[test]
 #[ignore = "needs the package registries, Docker and docker-registry"]
-fn the_quickstart_is_pushed_and_trains_under_any_uid_with_a_read_only_root() {
+fn slow_the_quickstart_is_pushed_and_trains_under_any_uid_with_a_read_only_root() {
     let (project, registry) = (Project::example("quickstart"), Registry::start(None));
     let image = Loaded(format!("{}/quickstart:1", registry.host));
     let built = project.run(&format!("build --json --push --smoke cpu --tag {}", image.0)).ok();

@@ -83,7 +83,7 @@ fn a_package_that_breaks_a_rule_names_it() {
 
 #[test]
 #[ignore = "needs the package registries, Docker and docker-registry"]
-fn a_base_comes_from_a_registry_a_layout_or_the_engine() {
+fn slow_a_base_comes_from_a_registry_a_layout_or_the_engine() {
     let (registry, first, loaded) = (Registry::start(None), Project::real(CPU), Loaded::named("base"));
     first.run("build --smoke none -o oci:out").ok();
     let layer = first.layout("out").0["layers"][0]["digest"].as_str().unwrap().replace(':', "/");

@@ -29,7 +29,7 @@ fn an_impossible_variant_prints_the_line_that_excludes_it() {
 
 #[test]
 #[ignore = "needs the package registries, a runtime and docker-registry"]
-fn six_variants_make_and_upload_each_blob_once_and_three_shards_give_the_same_digests() {
+fn slow_six_variants_make_and_upload_each_blob_once_and_three_shards_give_the_same_digests() {
     let (project, registry) = (Project::example("matrix"), Registry::start(None));
     project.replace("registry.example.com", &registry.host);
     project.append("[stack]\ncuda = 'none'\n[pip]\nbytecode = false\n");
