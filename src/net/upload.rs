@@ -1,5 +1,5 @@
 //! Sends a large file as a request's body. reqwest's blocking client would hand it to another thread 8 kB at a time,
-//! which costs as much as hashing it.
+//! which is 400,000 handovers for a GPU image.
 
 use std::io::Read;
 
