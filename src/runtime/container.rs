@@ -35,6 +35,8 @@ struct Made {
     engine: Engine,
     images: Mutex<BTreeSet<String>>,
     containers: Mutex<BTreeSet<String>>,
+    /// After a signal two threads clean up, and neither may end the process while the other is at work.
+    cleaning: Mutex<()>,
 }
 
 impl Made {
@@ -66,6 +68,7 @@ impl Made {
     }
 
     fn clean(&self) {
+        let _alone = self.cleaning.lock().unwrap();
         let containers = self.containers.lock().unwrap().clone();
         containers.iter().for_each(|id| self.remove_container(id));
         // A load in progress holds the lock, and an interrupt must not wait for it.
@@ -77,8 +80,12 @@ impl Made {
 
 impl Containers {
     pub fn new(store: &Store) -> Result<Self> {
-        let made =
-            Arc::new(Made { engine: Engine::connect()?, images: Mutex::default(), containers: Mutex::default() });
+        let made = Arc::new(Made {
+            engine: Engine::connect()?,
+            images: Mutex::default(),
+            containers: Mutex::default(),
+            cleaning: Mutex::default(),
+        });
         let on_signal = made.clone();
         crate::interrupt::on_interrupt(move || on_signal.clean());
         let owner = store.temporary_file()?;
