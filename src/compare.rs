@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::digest::{Hashing, copy};
+use crate::digest::Digest;
 use crate::layer::Layer;
 use crate::oci::Image;
 use crate::sources::Forge;
@@ -80,12 +80,12 @@ fn files((forge, image): Side, other: &Image) -> Result<Items> {
     let list = |layer: &Layer| {
         let mut items = Items::new();
         for entry in tar::Archive::new(layer.tar(&forge.store)?).entries()? {
-            let (mut entry, mut bytes) = (entry?, Hashing::new(std::io::sink()));
+            let mut entry = entry?;
             if !entry.header().entry_type().is_dir() {
-                copy(&mut entry, &mut bytes)?;
+                let (bytes, _) = Digest::of_reader(&mut entry)?;
                 let name =
                     format!("/{}", entry.path()?.to_string_lossy().trim_start_matches("./").trim_start_matches('/'));
-                items.insert(name, format!("{:?}", (entry.header().mode()?, entry.link_name()?, bytes.finish().1)));
+                items.insert(name, format!("{:?}", (entry.header().mode()?, entry.link_name()?, bytes)));
             }
         }
         Ok(items)

@@ -28,12 +28,16 @@ impl Digest {
         Self::of(serde_json::to_vec(value).expect("keys are plain data"))
     }
 
-    /// The digest and the size of a file.
-    pub fn of_file(path: &Path) -> Result<(Self, u64)> {
+    /// The digest and the size of all that a reader gives.
+    pub fn of_reader(mut from: impl Read) -> Result<(Self, u64)> {
         let mut hashing = Hashing::new(io::sink());
-        copy(&mut fs_err::File::open(path)?, &mut hashing)?;
+        copy(&mut from, &mut hashing)?;
         let (_, digest, size) = hashing.finish();
         Ok((digest, size))
+    }
+
+    pub fn of_file(path: &Path) -> Result<(Self, u64)> {
+        Self::of_reader(fs_err::File::open(path)?)
     }
 
     pub fn hex(&self) -> String {

@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
-use regex::Regex;
+
+use crate::text::redact;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -113,26 +114,4 @@ pub fn describe(error: &anyhow::Error) -> (String, Exit) {
         None => (format!("error: {title}"), Exit::Failed),
     };
     (redact(&text), exit)
-}
-
-/// Stars out the credentials of every URL. The length stays, so that places in the text still hold.
-pub fn redact(text: &str) -> String {
-    static CREDENTIALS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"://([^/\s"']+)@"#).unwrap());
-    if !text.contains("://") {
-        return text.to_owned();
-    }
-    CREDENTIALS.replace_all(text, |found: &regex::Captures| format!("://{}@", "*".repeat(found[1].len()))).into_owned()
-}
-
-/// The candidate that `word` is most likely a slip for.
-pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word = word.to_lowercase();
-    let scored = candidates.into_iter().map(|other| (strsim::jaro_winkler(&word, &other.to_lowercase()), other));
-    scored.filter(|(score, _)| *score > 0.75).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, other)| other)
-}
-
-/// The last lines of a program's output.
-pub fn tail(text: &str, lines: usize) -> String {
-    let all: Vec<&str> = text.trim_end().lines().collect();
-    all[all.len().saturating_sub(lines)..].join("\n")
 }

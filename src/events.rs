@@ -62,13 +62,3 @@ pub fn task<T>(title: &str, bytes: Option<u64>, work: impl FnOnce(&Task) -> anyh
     emit(Event::Ended { task, succeeded: result.is_ok() });
     result
 }
-
-/// A size in decimal units, as registries show them.
-pub fn size(bytes: u64) -> String {
-    match bytes as f64 {
-        n if n >= 1e9 => format!("{:.2} GB", n / 1e9),
-        n if n >= 1e6 => format!("{:.1} MB", n / 1e6),
-        n if n >= 1e3 => format!("{:.1} kB", n / 1e3),
-        n => format!("{n} B"),
-    }
-}

@@ -27,6 +27,7 @@ mod smoke;
 mod sources;
 mod spec;
 mod store;
+mod text;
 mod version;
 
 fn main() -> std::process::ExitCode {

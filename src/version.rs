@@ -103,8 +103,3 @@ pub fn minor_of(version: &pep440_rs::Version) -> Dotted {
     let release = version.release();
     Dotted::new(release[0] as u32, release.get(1).copied().unwrap_or(0) as u32)
 }
-
-/// Items as a sentence lists them, separated by commas.
-pub fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
-}

@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::Global;
-use crate::events::size;
 use crate::store::Store;
+use crate::text::size;
 
 #[derive(clap::Subcommand)]
 pub enum Cache {

@@ -7,7 +7,7 @@ use super::Global;
 use crate::compat::{Comparison, Matrix, Release, Releases, Series};
 use crate::error::Failure;
 use crate::sources::{DOWNLOADS, published};
-use crate::version::list;
+use crate::text::list;
 use crate::{events, parallel};
 
 #[derive(clap::Args)]

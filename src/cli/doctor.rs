@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use super::Global;
 use crate::doctor::{self, Finding, Severity};
 use crate::error::Failure;
+use crate::text::redact;
 
 #[derive(clap::Args)]
 pub struct Doctor {
@@ -40,7 +41,7 @@ fn print(finding: &Finding) {
     let Finding { id, severity, cause, fix, line } = finding;
     let label = if fix.is_empty() { "ok".to_owned() } else { severity.to_string() };
     let line = line.map(|line| format!(", line {line}")).unwrap_or_default();
-    say!("{label}: {} ({id}{line})", crate::error::redact(cause));
+    say!("{label}: {} ({id}{line})", redact(cause));
     if *severity != Severity::Harmless {
         say!("  fix: {fix}");
     }

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{Cli, Global};
 use crate::spec::Spec;
+use crate::text::list;
 
 #[derive(clap::Subcommand)]
 pub enum Generate {
@@ -73,10 +74,8 @@ fn command(own: &clap::Command, name: &str) {
             [argument.get_short().map(|it| format!("-{it},")), argument.get_long().map(|it| format!("--{it}")), value];
         let mut help = argument.get_help().map(ToString::to_string).unwrap_or_default();
         if takes_value && !argument.get_possible_values().is_empty() {
-            help += &format!(
-                ": {}",
-                crate::version::list(argument.get_possible_values().iter().map(|it| format!("`{}`", it.get_name())))
-            );
+            help +=
+                &format!(": {}", list(argument.get_possible_values().iter().map(|it| format!("`{}`", it.get_name()))));
         }
         help.extend(argument.get_default_values().iter().map(|it| format!(" [default: {}]", it.display())));
         help.extend(argument.get_env().map(|it| format!(" [variable: {}]", it.display())));

@@ -45,7 +45,7 @@ use crate::lock::{Update, Variant, refresh};
 use crate::runtime::Choice;
 use crate::sources::{Forge, Machine};
 use crate::spec::Spec;
-use crate::version::list;
+use crate::text::{list, redact};
 
 const EXIT_CODES: &str =
     "Exit codes: 0 done; 1 failed; 2 bad spec or usage; 3 versions that cannot be met; 4 stopped by the smoke gate.";
@@ -183,7 +183,7 @@ impl Global {
     /// Prints `value` under `--json`, and calls `for_people` otherwise.
     fn show(&self, value: &impl serde::Serialize, for_people: impl FnOnce()) -> Result<()> {
         match self.json {
-            true => say!("{}", crate::error::redact(&serde_json::to_string(value)?)),
+            true => say!("{}", redact(&serde_json::to_string(value)?)),
             false => for_people(),
         }
         Ok(())

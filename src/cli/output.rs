@@ -13,6 +13,7 @@ use crate::runtime::Engine;
 use crate::sources::Forge;
 use crate::spec::Spec;
 use crate::store::Store;
+use crate::text::slug;
 
 #[derive(Clone)]
 pub struct Output(Location);
@@ -81,8 +82,7 @@ pub fn local_names(spec: &Spec, tags: &[Reference]) -> Vec<String> {
         return tags.iter().map(Reference::to_string).collect();
     }
     let name = spec.name().to_lowercase();
-    let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let plain = if words.is_empty() { "image".to_owned() } else { words.join("-") };
+    let plain = Some(slug(&name)).filter(|slug| !slug.is_empty()).unwrap_or("image".into());
     let name = if !name.contains([':', '@']) && name.parse::<Reference>().is_ok() { name } else { plain };
     vec![format!("{name}:{}", spec.variant.as_deref().unwrap_or("latest"))]
 }

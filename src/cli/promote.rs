@@ -15,7 +15,7 @@ use crate::oci::{Location, Reference};
 use crate::probe::Settings;
 use crate::smoke::{Report, Verdict, read_reports};
 use crate::spec::{Level, Spec};
-use crate::version::list;
+use crate::text::list;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("names").args(["tag", "spec"]).required(true))]

@@ -12,6 +12,7 @@ use crate::error::Failure;
 use crate::oci::Location;
 use crate::smoke::{Cluster, Report, Status, Test};
 use crate::spec::{Level, read_text};
+use crate::text::redact;
 
 #[derive(clap::Args)]
 pub struct Smoke {
@@ -52,7 +53,7 @@ impl Smoke {
             say!("{}\n{}", report.digest, report.verdict);
         })?;
         if let Some(path) = &self.report {
-            fs_err::write(path, crate::error::redact(&serde_json::to_string_pretty(&report)?) + "\n")?;
+            fs_err::write(path, redact(&serde_json::to_string_pretty(&report)?) + "\n")?;
         }
         report.gate(level, false)
     }
@@ -100,7 +101,7 @@ fn pod_template(path: &Path) -> Result<Value> {
 pub fn print_checks(report: &Report) {
     for check in &report.checks {
         let more = if check.status == Status::Fail && check.detail.contains('\n') { " ..." } else { "" };
-        let detail = crate::error::redact(check.detail.lines().next().unwrap_or_default());
+        let detail = redact(check.detail.lines().next().unwrap_or_default());
         say!("  {:7}  {:16}  {detail}{more}", check.status, check.id);
     }
     for gpu in &report.gpus {

@@ -7,7 +7,7 @@ use super::{Global, SpecPath};
 use crate::compat::{self, CudaFrom, Solution};
 use crate::lock;
 use crate::spec::Spec;
-use crate::version::list;
+use crate::text::list;
 
 #[derive(clap::Args)]
 pub struct Solve {

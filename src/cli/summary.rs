@@ -8,11 +8,12 @@ use serde_json::json;
 use super::{Global, progress};
 use crate::assemble::Built;
 use crate::error::{Failure, describe};
-use crate::events::{self, size};
+use crate::events;
 use crate::oci::Reference;
 use crate::smoke::Report;
 use crate::sources::Forge;
 use crate::spec::Spec;
+use crate::text::{list, size};
 
 pub const HEADS: [&str; 5] = ["variant", "result", "size", "digest", "tags"];
 
@@ -87,7 +88,7 @@ impl<'a> Outcome<'a> {
             report.filter(|_| self.error.is_none()).map_or("failed".into(), |report| report.verdict.to_string());
         let (bytes, digest) =
             built.map(|built| (size(built.image.size()), built.image.digest().to_string())).unwrap_or_default();
-        [self.spec.title(), result, bytes, digest, crate::version::list(&self.tags)]
+        [self.spec.title(), result, bytes, digest, list(&self.tags)]
     }
 }
 
@@ -97,7 +98,7 @@ pub fn finish(global: &Global, spec: &Spec, outcomes: Vec<Outcome>) -> Result<()
         say!();
         super::table(HEADS, outcomes.iter().map(Outcome::row));
     }
-    let names = crate::version::list(outcomes.iter().filter(|it| it.error.is_some()).map(|it| it.spec.title()));
+    let names = list(outcomes.iter().filter(|it| it.error.is_some()).map(|it| it.spec.title()));
     match outcomes.into_iter().find_map(|outcome| outcome.error) {
         Some(error) if spec.matrix.is_some() => {
             bail!(Failure::new(describe(&error).1, format!("these variants failed: {names}")))

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::facts::Facts;
 use super::{Matrix, Series};
-use crate::version::list;
+use crate::text::list;
 
 #[derive(Default, Serialize)]
 pub struct Comparison {

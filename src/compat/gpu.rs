@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Matrix;
-use crate::error::nearest;
+use crate::text::nearest;
 use crate::version::Dotted;
 
 #[derive(Deserialize)]

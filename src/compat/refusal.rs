@@ -7,7 +7,8 @@ use anyhow::Result;
 use super::solve::{Candidate, Line, Problem};
 use super::{CudaWanted, Fit, Rule};
 use crate::error::{Failure, Place};
-use crate::version::{Dotted, list, minor_of};
+use crate::text::list;
+use crate::version::{Dotted, minor_of};
 
 type Judged<'a> = (Candidate<'a>, Vec<Line>);
 

@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use super::{Finding, Severity};
 use crate::error::Failure;
+use crate::text::list;
 
 /// A longer line is read in pieces, which overlap by more than any message is long.
 const PIECE: u64 = 256 << 10;
@@ -124,7 +125,7 @@ impl Message {
         }
         let causes = found.map_or(&[][..], |(_, causes)| causes);
         let fill = |text: &str| {
-            let all = crate::version::list(causes.iter().filter_map(|groups| groups.first()));
+            let all = list(causes.iter().filter_map(|groups| groups.first()));
             let groups = causes.first().into_iter().flatten().enumerate();
             groups.fold(text.replace("{all}", &all), |text, (index, group)| {
                 text.replace(&format!("{{{}}}", index + 1), group)

@@ -1,9 +1,9 @@
 //! Whether this machine can build and test images.
 
 use super::{Finding, Severity};
-use crate::events::size;
 use crate::runtime::{Driver, Engine};
 use crate::sources::Forge;
+use crate::text::size;
 
 /// A GPU image takes this much across its wheels, layers and unpacked files.
 const ROOM: u64 = 15_000_000_000;

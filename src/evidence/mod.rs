@@ -12,6 +12,7 @@ use crate::lock::Lock;
 use crate::oci::Image;
 use crate::registry::Attachment;
 use crate::smoke::Report;
+use crate::text::redact;
 
 const REPORT_TYPE: &str = "application/vnd.imgforge.smoke.v1+json";
 
@@ -32,11 +33,7 @@ pub fn attachments(image: &Image, lock: Option<&Lock>, reports: &[Report]) -> Re
         )]));
     }
     for report in reports {
-        attachments.push(Attachment(vec![(
-            "smoke.json",
-            REPORT_TYPE,
-            crate::error::redact(&serde_json::to_string(report)?),
-        )]));
+        attachments.push(Attachment(vec![("smoke.json", REPORT_TYPE, redact(&serde_json::to_string(report)?))]));
     }
     Ok(attachments)
 }

@@ -9,9 +9,9 @@ use anyhow::{Result, ensure};
 pub use ignore::Patterns;
 
 use crate::error::Failure;
-use crate::events::size;
 use crate::layer::Contents;
 use crate::spec::read_text;
+use crate::text::size;
 
 /// The file by which a folder that `render` wrote is known.
 pub const CONTEXT_MARK: &str = ".imgforge-context";

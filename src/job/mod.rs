@@ -13,6 +13,7 @@ use crate::error::Failure;
 use crate::oci::Reference;
 use crate::probe;
 use crate::spec::{Platform, Spec};
+use crate::text::slug;
 
 /// What every platform is told.
 pub struct Run {
@@ -31,12 +32,7 @@ impl Run {
     /// `image` has a digest.
     pub fn of(spec: &Spec, image: &Reference, is_for_gpu: bool, smoke: bool) -> Self {
         let (job, digest) = (&spec.job, image.digest.unwrap_or_default().hex());
-        let words = spec.name().to_lowercase();
-        let words = words
-            .split(|c: char| !c.is_ascii_alphanumeric())
-            .filter(|word| !word.is_empty())
-            .collect::<Vec<_>>()
-            .join("-");
+        let words = slug(&spec.name());
         // Kubernetes allows 63 characters, and adds to a Job's name for its pods.
         let stem = if words.starts_with(char::is_alphabetic) {
             words[..words.len().min(30)].trim_end_matches('-')

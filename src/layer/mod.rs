@@ -2,6 +2,7 @@
 
 mod contents;
 mod gzip;
+mod node;
 mod rootfs;
 mod unpack;
 mod write;
@@ -13,7 +14,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-pub use contents::{Contents, Data, Node, clean_path};
+pub use contents::{Contents, clean_path};
+pub use node::{Data, Node};
 pub use rootfs::Rootfs;
 pub use write::{MTIME, recompress, write_layer, write_tar, write_tree};
 pub use zip::{Member, Zip};

@@ -13,6 +13,7 @@ use super::{Layer, tree_path};
 use crate::digest::{Hashing, copy};
 use crate::events;
 use crate::store::{DAMAGED, Store, set_mode};
+use crate::text::size;
 
 /// How an overlay mounted in a user namespace marks a folder that hides those below it.
 pub(super) const OPAQUE: &str = "user.overlay.opaque";
@@ -24,7 +25,7 @@ impl Layer {
         if store.has_tree(&path) {
             return Ok(path);
         }
-        let title = format!("unpack {} ({})", &self.digest.hex()[..12], events::size(self.size));
+        let title = format!("unpack {} ({})", &self.digest.hex()[..12], size(self.size));
         events::task(&title, None, |_| {
             let scratch = store.scratch()?;
             let mut stream = Hashing::new(self.tar(store)?);

@@ -9,8 +9,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use tar::{EntryType, Header};
 
-use super::contents::At;
 use super::gzip::Members;
+use super::node::At;
 use super::{Compression, Contents, Data, Layer, Node, tree_path, unpack};
 use crate::digest::{BUFFER, DiffId, Hashing, copy};
 use crate::events::Task;

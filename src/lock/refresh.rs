@@ -8,11 +8,11 @@ use rattler_conda_types::Subdir;
 use super::packages::Chooser;
 use super::{Lock, Locks, Request, base, compiler, file, stack};
 use crate::compat::{CudaFrom, Matrix, Solution, Stack};
-use crate::error::{Failure, nearest};
+use crate::error::Failure;
 use crate::events;
 use crate::sources::{Base, Forge, Foundation, Package, conda, pip};
 use crate::spec::Spec;
-use crate::version::list;
+use crate::text::{list, nearest};
 
 #[derive(PartialEq)]
 pub enum Update {

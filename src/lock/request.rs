@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use super::compiler::may_need_nvcc;
 use crate::compat::Releases;
 use crate::digest::Digest;
-use crate::error::{Failure, redact};
+use crate::error::Failure;
 use crate::net::without_credentials;
 use crate::oci::Location;
 use crate::sources::{Forge, pin_of, pip};
 use crate::spec::{Origin, Pin, Spec};
+use crate::text::{list, redact};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Request(BTreeMap<String, BTreeSet<String>>);
@@ -45,7 +46,7 @@ impl Request {
         request.add("apt.packages", spec.apt.packages.iter().map(|it| it.get_ref().0.to_lowercase()));
         for source in &spec.apt.sources {
             let (key, _) = Digest::of_file(&spec.existing(&source.key, source.key.get_ref())?)?;
-            let components = crate::version::list(source.components.iter().map(|it| &it.0));
+            let components = list(source.components.iter().map(|it| &it.0));
             request.add(
                 "apt.sources",
                 [format!("{} {} {components} {key}", without_credentials(&source.url.0), source.suite.0)],

@@ -9,6 +9,7 @@ use crate::events;
 use crate::sources::pip::{self, WheelName};
 use crate::sources::{Forge, published};
 use crate::spec::Spec;
+use crate::text::list;
 
 /// What the spec asks of the solver, with the facts of its own wheel if it names one.
 pub fn wants(spec: &Spec, matrix: &Matrix) -> Result<Wants> {
@@ -96,7 +97,7 @@ source = "vendor/cudnn-{version}-linux-x64-v{cudnn}.tgz"
 dest = "/usr/local"
 extract = true
 "#,
-            crate::version::list(needs.libraries.values())
+            list(needs.libraries.values())
         )
     })
 }

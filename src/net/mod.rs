@@ -1,6 +1,8 @@
 //! HTTP as every download and upload needs it: the machine's certificates and proxies, credentials, and retries.
 
+mod credentials;
 mod range;
+mod retry;
 mod upload;
 
 use std::io::{Read, Write};
@@ -13,7 +15,9 @@ use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::{StatusCode, header};
 use url::Url;
 
+pub use credentials::{netrc, with_credentials_of, with_login, with_netrc, without_credentials};
 pub use range::RemoteFile;
+pub use retry::{ATTEMPTS, again, retry};
 pub use upload::Uploader;
 
 use crate::digest::{BUFFER, Digest};
@@ -21,9 +25,6 @@ use crate::error::Failure;
 use crate::events::Task;
 use crate::store::Store;
 
-pub const ATTEMPTS: u32 = 5;
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const CONNECTING: Duration = Duration::from_secs(20);
 /// How long a server may stay silent.
 pub const SILENCE: Duration = Duration::from_secs(180);
@@ -141,7 +142,7 @@ impl Net {
             if fruitless == ATTEMPTS {
                 return Err(anyhow!(cut).context("the download was cut again and again"));
             }
-            std::thread::sleep(FIRST_PAUSE * fruitless);
+            std::thread::sleep(retry::FIRST_PAUSE * fruitless);
         }
     }
 }
@@ -158,72 +159,8 @@ pub fn client_builder() -> reqwest::blocking::ClientBuilder {
     builder.connect_timeout(CONNECTING).timeout(SILENCE)
 }
 
-/// Does `work` again where the body of an answer was cut short, which `retry` does not see.
-pub fn again<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
-    let is_cut =
-        |error: &anyhow::Error| error.chain().any(|cause| cause.is::<std::io::Error>()) && !error.is::<Failure>();
-    (1..ATTEMPTS).map(|_| work()).find(|result| !result.as_ref().is_err_and(is_cut)).unwrap_or_else(work)
-}
-
 pub fn from_offset(request: RequestBuilder, offset: u64) -> RequestBuilder {
     if offset == 0 { request } else { request.header(header::RANGE, format!("bytes={offset}-")) }
-}
-
-/// Sends a request until it gets an answer that another try would not change.
-pub fn retry(mut send: impl FnMut() -> Result<Response>) -> Result<Response> {
-    for attempt in 0..ATTEMPTS - 1 {
-        let backoff = FIRST_PAUSE * 2u32.pow(attempt);
-        let pause = match send() {
-            Ok(response) if is_passing(response.status()) => retry_after(&response).unwrap_or(backoff),
-            Err(error) if error.is::<reqwest::Error>() => backoff,
-            settled => return settled,
-        };
-        std::thread::sleep(pause.min(LONGEST_PAUSE));
-    }
-    send()
-}
-
-fn is_passing(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 408 | 429) || (status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED)
-}
-
-fn retry_after(response: &Response) -> Option<Duration> {
-    let value = response.headers().get(header::RETRY_AFTER)?.to_str().ok()?;
-    value.parse().map(Duration::from_secs).ok().or_else(|| {
-        let when = jiff::fmt::rfc2822::parse(value).ok()?.timestamp();
-        when.duration_since(jiff::Timestamp::now()).try_into().ok()
-    })
-}
-
-pub fn without_credentials(url: &Url) -> Url {
-    let mut url = url.clone();
-    let _ = url.set_username("");
-    let _ = url.set_password(None);
-    url
-}
-
-/// Gives `url` the credentials of the first of `known` that is the same server.
-pub fn with_credentials_of<'a>(mut url: Url, known: impl IntoIterator<Item = &'a Url>) -> Url {
-    if let Some(known) = known.into_iter().find(|known| {
-        !known.username().is_empty()
-            && known.authority().rsplit('@').next() == Some(url.authority())
-            && known.scheme() == url.scheme()
-    }) {
-        let _ = url.set_username(known.username());
-        let _ = url.set_password(known.password());
-    }
-    url
-}
-
-/// The login and password that netrc holds for a URL that has none of its own.
-pub fn netrc(url: &Url) -> Option<(String, Option<String>)> {
-    if !url.username().is_empty() {
-        return None;
-    }
-    let path = std::env::var_os("NETRC").map(Into::into).or_else(|| Some(dirs::home_dir()?.join(".netrc")))?;
-    let machines = netrc_rs::Netrc::parse(std::fs::read_to_string(path).ok()?, true).ok()?.machines;
-    let machine = machines.into_iter().find(|machine| machine.name.as_deref() == url.host_str())?;
-    Some((machine.login?, machine.password))
 }
 
 /// `base`, taken as a folder, with `path` after it.

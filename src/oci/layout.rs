@@ -12,7 +12,7 @@ use super::{Image, MAX_JSON, pick_platform};
 use crate::digest::{Digest, copy};
 use crate::error::Failure;
 use crate::store::{Store, set_mode};
-use crate::version::list;
+use crate::text::list;
 
 pub(super) const MARKER: (&str, &str) = ("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#);
 

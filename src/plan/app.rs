@@ -7,12 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use crate::error::Failure;
-use crate::events::size;
 use crate::folder::{self, Patterns};
 use crate::layer::{Contents, Data, Node};
 use crate::sources::Forge;
 use crate::spec::Spec;
-use crate::version::list;
+use crate::text::{list, size};
 
 pub const FOLDER: &str = "/app";
 const MAX_SIZE: u64 = 200_000_000;

@@ -11,6 +11,7 @@ use url::Url;
 use super::Repository;
 use crate::error::Failure;
 use crate::net::retry;
+use crate::text::tail;
 
 impl Repository<'_> {
     pub(super) fn answer_challenge(&self, refusal: &Response) -> Result<Option<HeaderValue>> {
@@ -75,7 +76,7 @@ fn credential(registry: &str) -> Result<Option<DockerCredential>> {
             Ok(None)
         }
         Err(CredentialRetrievalError::HelperFailure { helper, stderr, .. }) => {
-            let said = crate::error::tail(&stderr, 3);
+            let said = tail(&stderr, 3);
             bail!(Failure::failed(format!("the credential helper {helper} failed: {said}")).hint("log in to it again"))
         }
         Err(CredentialRetrievalError::HelperCommunicationError) => bail!(

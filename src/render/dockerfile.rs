@@ -9,6 +9,7 @@ use crate::error::Failure;
 use crate::plan::{Config, Plan};
 use crate::runtime::step_variables;
 use crate::sources::PREFIX;
+use crate::text::list;
 
 #[derive(Default, Serialize)]
 pub struct Stage {
@@ -22,7 +23,7 @@ pub struct Stage {
 }
 
 handlebars_helper!(as_json: |value: Value| match &value {
-    Value::Array(words) => format!("[{}]", crate::version::list(words)),
+    Value::Array(words) => format!("[{}]", list(words)),
     other => other.to_string(),
 });
 handlebars_helper!(quoted: |text: str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('$', "\\$")));

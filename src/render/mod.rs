@@ -14,6 +14,7 @@ use crate::oci::{Image, Location};
 use crate::plan::{COMPILE, Plan, Step, Work};
 use crate::runtime::Engine;
 use crate::sources::{DOWNLOADS, Package, pip};
+use crate::text::slug;
 use crate::{digest, events, net, parallel, store};
 use dockerfile::Stage;
 
@@ -96,8 +97,7 @@ pub fn render(plan: &Plan, folder: &Path, vendor: bool) -> Result<()> {
 
 /// A name for a stage and its file, of the letters that Docker allows.
 fn id(index: usize, step: &Step) -> String {
-    let name = step.name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-    let name = pip::normalise(&name);
+    let name = slug(&step.name);
     if matches!(step.work, Work::Files(_)) {
         format!("{name}-{index}")
     } else if matches!(step.work, Work::Wheels(_)) {

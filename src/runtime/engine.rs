@@ -13,10 +13,11 @@ use futures_util::{StreamExt, TryStreamExt};
 use tokio_util::io::ReaderStream;
 
 use crate::digest::{BUFFER, Digest};
-use crate::error::{Failure, tail};
+use crate::error::Failure;
 use crate::events;
 use crate::oci::{Image, read_archive, write_docker_archive};
 use crate::store::Store;
+use crate::text::{size, tail};
 
 /// bollard's default of two minutes is shorter than the export of a GPU image.
 const PATIENCE: Duration = Duration::from_secs(6 * 3600);
@@ -80,7 +81,7 @@ impl Engine {
     }
 
     pub fn load(&self, store: &Store, image: &Image, tags: &[String]) -> Result<()> {
-        events::task(&format!("load {} into the engine", events::size(image.size())), None, |_| {
+        events::task(&format!("load {} into the engine", size(image.size())), None, |_| {
             self.upload(
                 |out| write_docker_archive(store, image, tags, out),
                 async |archive| {

@@ -20,9 +20,9 @@ pub use engine::Engine;
 #[cfg(target_os = "linux")]
 pub use sandbox::Sandbox;
 
-use crate::error::tail;
 use crate::layer::{Contents, Layer, MTIME, Node};
 use crate::store::Store;
+use crate::text::tail;
 
 /// Where a job finds what imgforge gives it. No layer holds this folder.
 pub const INPUTS: &str = "/.imgforge";

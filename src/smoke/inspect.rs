@@ -10,7 +10,8 @@ use super::report::Check;
 use crate::compat::facts::{Facts, cudnn_header_version};
 use crate::compat::{Fit, Matrix, Needs};
 use crate::probe::Settings;
-use crate::version::{Dotted, list};
+use crate::text::list;
+use crate::version::Dotted;
 
 /// What was seen, or the cause and its fix.
 type Outcome = Result<String, String>;

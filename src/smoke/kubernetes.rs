@@ -8,10 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::{Report, read_reports};
-use crate::error::{Failure, tail};
+use crate::error::Failure;
 use crate::events;
 use crate::job::{Run, kubernetes};
 use crate::oci::Reference;
+use crate::text::tail;
 
 const POLL: Duration = Duration::from_secs(1);
 /// A container that waits for one of these will never start.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::installation::{Distribution, Installation, folder_of, name_of};
 use super::loader::{Missing, Process};
 use crate::compat::{Matrix, Needs};
-use crate::version::list;
+use crate::text::list;
 
 const ENTRY_POINTS: [&str; 2] = ["python/_pywrap_tensorflow_internal.so", "python/_pywrap_tensorflow.so"];
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::digest::Digest;
 use crate::error::Failure;
 use crate::spec::Level;
-use crate::version::list;
+use crate::text::list;
 
 pub(super) const FORMAT: u32 = 1;
 pub(super) const GPU_CHECKS: [&str; 7] = ["device-created", "cublas", "matmul", "conv", "solver", "xla", "nccl"];

@@ -6,11 +6,11 @@ use anyhow::Result;
 use serde::Deserialize;
 
 use super::report::{Check, Gpu, Status};
-use crate::error::tail;
 use crate::layer::Node;
 use crate::oci::Image;
 use crate::probe::{self, Settings};
 use crate::runtime::{Driver, INPUTS, Job, Runtime};
+use crate::text::tail;
 use crate::{doctor, events};
 
 /// Empty where the compiler that built imgforge makes no code for x86-64 Linux.

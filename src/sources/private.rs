@@ -3,10 +3,12 @@
 use std::process::Command;
 use std::sync::OnceLock;
 
+use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::pip::normalise;
 use crate::events;
+use crate::net::{with_login, without_credentials};
 use crate::spec::Index;
 
 pub struct PrivateIndex {
@@ -27,19 +29,19 @@ impl PrivateIndex {
     pub fn url(&self) -> &Url {
         self.with_credentials.get_or_init(|| {
             let Index { name, url, keyring, .. } = &self.settings;
-            let (name, mut url) = (normalise(name).replace('-', "_").to_uppercase(), url.0.clone());
+            let (name, url) = (normalise(name).replace('-', "_").to_uppercase(), url.0.clone());
             let variable = |part| {
                 ["IMGFORGE", "UV"].iter().find_map(|tool| std::env::var(format!("{tool}_INDEX_{name}_{part}")).ok())
             };
-            let own = Some(url.username().to_owned()).filter(|name| !name.is_empty());
+            let own = Some(percent_decode_str(url.username()).decode_utf8_lossy().into_owned())
+                .filter(|name| !name.is_empty());
             // Google's keyring backend knows this name, and an index that takes a token takes any.
             let user =
                 variable("USERNAME").or(own).unwrap_or(if *keyring { "oauth2accesstoken" } else { "__token__" }.into());
-            if let Some(password) = variable("PASSWORD").or_else(|| keyring.then(|| ask_keyring(&url, &user))?) {
-                // These setters leave a `%` as it is, and it would later be decoded.
-                let _ = url.set_username(&user).and(url.set_password(Some(&password.replace('%', "%25"))));
+            match variable("PASSWORD").or_else(|| keyring.then(|| ask_keyring(&url, &user))?) {
+                Some(password) => with_login(url, &user, Some(&password)),
+                None => url,
             }
-            url
         })
     }
 }
@@ -50,7 +52,7 @@ fn ask_keyring(url: &Url, user: &str) -> Option<String> {
             Command::new("keyring").args(["get", service, user]).output().ok().filter(|it| it.status.success())?;
         Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     };
-    let url = crate::net::without_credentials(url);
+    let url = without_credentials(url);
     let password = ask(url.as_str()).or_else(|| ask(url.authority()));
     if password.is_none() {
         events::warn(format!("`keyring get {url} {user}` gave no password; is keyring on PATH, and logged in?"));

@@ -22,8 +22,8 @@ pub use pins::{Origin, Pin, Pins};
 pub use values::{Level, Platform, WebUrl};
 
 use crate::compat::{Given, Matrix, Wants};
-use crate::error::{Failure, Place, Source, nearest};
-use crate::version::list;
+use crate::error::{Failure, Place, Source};
+use crate::text::{list, nearest};
 
 impl keys::Model {
     /// Where it lies in the image.

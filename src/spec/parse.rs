@@ -11,7 +11,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::Spec;
-use crate::error::{Failure, Place, Source, nearest};
+use crate::error::{Failure, Place, Source};
+use crate::text::nearest;
 
 const MAX_SIZE: u64 = 1 << 20;
 /// Tables whose numbers are versions or names, and so are taken as they are written.

@@ -9,7 +9,8 @@ use super::Spec;
 use crate::compat::Stack;
 use crate::error::Failure;
 use crate::oci::Reference;
-use crate::version::{list, minor_of};
+use crate::text::list;
+use crate::version::minor_of;
 
 impl Spec {
     /// The spec's tags, or `replacements` if there are any.

@@ -7,7 +7,7 @@ use super::Spec;
 use super::keys::{Axes, Cell, Stack};
 use crate::compat::{CudaWanted, Releases};
 use crate::error::Failure;
-use crate::version::list;
+use crate::text::list;
 
 /// GitHub runs no more jobs than this from one matrix.
 const MAX_VARIANTS: usize = 256;

@@ -5,13 +5,14 @@ use anyhow::{Context, Result, bail, ensure};
 use url::Url;
 
 use super::archive::{SUITES, root};
-use crate::error::{Failure, tail};
+use crate::error::Failure;
 use crate::events;
 use crate::layer::{Contents, Data, Layer, Node};
-use crate::net::{netrc, without_credentials};
+use crate::net::{with_netrc, without_credentials};
 use crate::runtime::{CA_BUNDLE, INPUTS, Job};
 use crate::sources::{Forge, Foundation, Kind, Package};
 use crate::spec::Spec;
+use crate::text::tail;
 
 pub const INSTALL: &str = "DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends --allow-downgrades \
     -o APT::Sandbox::User=root -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= -o Dpkg::Use-Pty=0 \
@@ -79,14 +80,9 @@ fn package(line: &str) -> Result<Package> {
 
 fn settings(bare: Foundation, spec: &Spec, locked: &[Package]) -> Result<Contents> {
     let mut files = Contents::default();
-    let with_password = |mut url: Url| {
-        if let Some((login, password)) = netrc(&url) {
-            let _ = url.set_username(&login).and(url.set_password(password.as_deref()));
-        }
-        url
-    };
+
     if bare.base.image.is_none() {
-        let line = |(suite, security)| Ok(format!("deb {} {suite} main\n", with_password(root(bare.forge, security)?)));
+        let line = |(suite, security)| Ok(format!("deb {} {suite} main\n", with_netrc(root(bare.forge, security)?)));
         files.insert("/etc/apt/sources.list", Node::text(SUITES.into_iter().map(line).collect::<Result<String>>()?))?;
     }
     let mut lines = String::new();
@@ -99,7 +95,7 @@ fn settings(bare: Foundation, spec: &Spec, locked: &[Package]) -> Result<Content
             if components.is_empty() && !source.suite.0.ends_with('/') { "main".into() } else { components.join(" ") };
         lines += &format!(
             "deb [arch=amd64 signed-by={path}] {} {} {components}\n",
-            with_password(source.url.0.clone()),
+            with_netrc(source.url.0.clone()),
             source.suite.0
         );
         files.insert(&path, Node::text(key))?;

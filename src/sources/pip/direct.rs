@@ -10,12 +10,13 @@ use url::Url;
 use super::index::file_at;
 use super::{Question, WheelName, sdist};
 use crate::digest::Digest;
-use crate::error::{Failure, tail};
+use crate::error::Failure;
 use crate::events;
 use crate::layer::{Contents, write_tar};
 use crate::net::without_credentials;
 use crate::sources::{Forge, Foundation, Package};
 use crate::spec::Origin;
+use crate::text::tail;
 
 /// The file name of every project.
 pub const PROJECT: &str = "project.tar";

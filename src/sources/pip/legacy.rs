@@ -7,7 +7,7 @@ use super::tags::sdist_name;
 use super::{Answer, Question, WheelName, sdist, stub};
 use crate::error::Failure;
 use crate::layer::{Contents, Node};
-use crate::net::netrc;
+use crate::net::with_netrc;
 use crate::runtime::{INPUTS, Job};
 use crate::sources::{Foundation, PREFIX, Package};
 
@@ -99,12 +99,7 @@ fn download(foundation: Foundation, question: &Question, constraints: &[String])
     );
     let layers = foundation.layers()?;
     let mut job = Job::step(&layers, inputs, &["/bin/sh", "-c", &script]).online()?;
-    let mut indexes = indexes(forge)?;
-    for url in &mut indexes {
-        if let Some((login, password)) = netrc(url) {
-            let _ = url.set_username(&login).and(url.set_password(password.as_deref()));
-        }
-    }
+    let mut indexes: Vec<_> = indexes(forge)?.into_iter().map(with_netrc).collect();
     let plain = indexes.iter().filter(|url| url.scheme() == "http").filter_map(|url| url.host_str());
     job.env.push(format!("PIP_TRUSTED_HOST={}", plain.collect::<Vec<_>>().join(" ")));
     job.env.extend(question.prereleases.then(|| "PIP_PRE=1".into()));
