@@ -7,11 +7,14 @@ use super::{Step, Work, wheels};
 use crate::digest::Digest;
 use crate::layer::{Contents, Node, write_tar};
 use crate::lock::Lock;
-use crate::parallel;
 use crate::runtime::{INPUTS, Job};
 use crate::sources::{DOWNLOADS, Foundation, PREFIX, Package, pip};
+use crate::{events, parallel};
 
 pub const COMPILE: &str = include_str!("../../templates/compile_bytecode.py");
+/// A byte of source counts as this many of a layer in the queue for a core. The large wheels then come first, and
+/// their uploads overlap with compiling; the small ones come last, and keep every core busy to the end.
+const WEIGHT: u64 = 10;
 
 pub fn steps(foundation: Foundation, lock: &Lock) -> Vec<Step> {
     let step = |(name, packages): (String, Vec<Package>)| Step {
@@ -73,5 +76,6 @@ fn compile(foundation: Foundation, name: &str, packages: &[&Package]) -> Result<
     // The script turns address randomisation off, and the kernel would turn it on again for root.
     job.user = Some("65534:65534".into());
     job.command.extend(packages.iter().map(|package| package.name.clone()));
-    forge.queue(&forge.cores, &format!("compile {name}"), None, |_| job.collect(runtime, &forge.store, |_| true))
+    let compile = |_: &_| job.collect(runtime, &forge.store, |_| true);
+    forge.in_turn(&forge.cores, job.inputs.size() * WEIGHT, || events::task(&format!("compile {name}"), None, compile))
 }

@@ -133,7 +133,7 @@ impl Forge {
         self.claims.lock().unwrap().clear();
     }
 
-    /// Reports `work` as a task, once one of `permits` is free.
+    /// Reports `work` as a task, once one of `permits` is free. Work of no known size goes first.
     pub fn queue<T>(
         &self,
         permits: &Permits,
@@ -141,9 +141,14 @@ impl Forge {
         bytes: Option<u64>,
         work: impl FnOnce(&Task) -> Result<T>,
     ) -> Result<T> {
-        permits.with(bytes.unwrap_or(u64::MAX), || {
+        self.in_turn(permits, bytes.unwrap_or(u64::MAX), || events::task(title, bytes, work))
+    }
+
+    /// Of those that wait for one of `permits`, the heaviest goes first.
+    pub fn in_turn<T>(&self, permits: &Permits, weight: u64, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        permits.with(weight, || {
             ensure!(!self.stopped.load(Ordering::Relaxed), "the build has stopped");
-            events::task(title, bytes, work)
+            work()
         })
     }
 
