@@ -3,6 +3,7 @@
 use std::ffi::CString;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -56,16 +57,20 @@ fn unpack(from: impl io::Read, root: &Path) -> Result<()> {
         let folder = make_folders(root, folder)?;
         let kind = entry.header().entry_type();
         if file == ".wh..wh..opq" {
-            xattr::set(&folder, OPAQUE, b"y").context("the cache's file system has no user attributes")?;
+            make_opaque(&folder)?;
         } else if let Some(hidden) = file.strip_prefix(".wh.") {
             ensure!(!matches!(hidden, "" | "." | ".."), "`{name}` is not a whiteout of anything");
-            if folder.join(hidden).symlink_metadata().is_err() {
-                whiteout(&folder.join(hidden))?;
+            // It hides what lies in the layers below, and nothing of its own layer.
+            match folder.join(hidden).symlink_metadata() {
+                Err(_) => whiteout(&folder.join(hidden))?,
+                Ok(own) if own.is_dir() => make_opaque(&folder.join(hidden))?,
+                Ok(_) => {}
             }
         } else if kind.is_dir() {
             // We own every file, and must be able to fill, read and remove them.
             set_mode(&make_folders(root, &name)?, entry.header().mode()? & 0o1777 | 0o700)?;
         } else if !matches!(kind, EntryType::Char | EntryType::Block | EntryType::Fifo | EntryType::XGlobalHeader) {
+            take_whiteout(&folder.join(file))?;
             entry.unpack_in(root)?;
             if kind.is_file() {
                 set_mode(
@@ -83,15 +88,28 @@ fn make_folders(root: &Path, path: &str) -> Result<PathBuf> {
     let mut folder = root.to_owned();
     for part in path.split('/').filter(|part| !part.is_empty()) {
         folder.push(part);
+        let was_hidden = take_whiteout(&folder)?;
         match folder.symlink_metadata() {
             Ok(metadata) => ensure!(metadata.is_dir(), "`{path}` passes through `{part}`, which is not a folder"),
             Err(_) => {
                 fs_err::create_dir(&folder)?;
                 set_mode(&folder, 0o755)?;
+                was_hidden.then(|| make_opaque(&folder)).transpose()?;
             }
         }
     }
     Ok(folder)
+}
+
+fn make_opaque(folder: &Path) -> Result<()> {
+    xattr::set(folder, OPAQUE, b"y").context("the cache's file system has no user attributes")
+}
+
+/// Removes the whiteout at `path`, and says whether there was one.
+fn take_whiteout(path: &Path) -> Result<bool> {
+    let is_there = path.symlink_metadata().is_ok_and(|it| it.file_type().is_char_device());
+    is_there.then(|| fs_err::remove_file(path)).transpose()?;
+    Ok(is_there)
 }
 
 /// Overlayfs's whiteout is the character device 0:0, which anyone may make since Linux 5.8.

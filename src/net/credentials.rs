@@ -47,3 +47,13 @@ pub fn with_netrc(url: Url) -> Url {
         None => url,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_login_comes_out_of_its_url_as_it_went_in() {
+        let url = super::with_login("https://example.com/".parse().unwrap(), "a@b%40", Some("p%41/:@"));
+        let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8().unwrap();
+        assert_eq!([url.username(), url.password().unwrap()].map(decoded), ["a@b%40", "p%41/:@"]);
+    }
+}

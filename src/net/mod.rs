@@ -88,7 +88,17 @@ impl Net {
         }
     }
 
-    /// Reads a document of at most `limit` bytes.
+    /// A GET of at most `limit` bytes, done again if its body is cut short. Gives nothing for a file that is not there.
+    pub fn document(&self, url: &Url, accept: &str, limit: u64) -> Result<Option<Document>> {
+        let read = |response: Response| {
+            let kind = response.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+            let (url, is_json) = (response.url().clone(), kind.is_some_and(|kind| kind.contains("json")));
+            Ok(Document { url, is_json, text: String::from_utf8_lossy(&self.read(response, limit)?).into_owned() })
+        };
+        again(|| self.get(url, |request| request.header(header::ACCEPT, accept))?.map(read).transpose())
+    }
+
+    /// Reads a body of at most `limit` bytes.
     pub fn read(&self, response: Response, limit: u64) -> Result<Vec<u8>> {
         let url = without_credentials(response.url());
         let mut bytes = Vec::new();
@@ -145,6 +155,13 @@ impl Net {
             std::thread::sleep(retry::FIRST_PAUSE * fruitless);
         }
     }
+}
+
+pub struct Document {
+    /// Where it was found, after any redirect.
+    pub url: Url,
+    pub is_json: bool,
+    pub text: String,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use reqwest::{StatusCode, header};
 use url::Url;
 
-use super::Net;
+use super::{Net, again};
 
 /// Reads ahead by this much, and twice as much each time that reading goes on where it stopped.
 const FIRST_WINDOW: u64 = 128 << 10;
@@ -22,7 +22,7 @@ pub struct RemoteFile<'a> {
 
 impl<'a> RemoteFile<'a> {
     pub fn open(net: &'a Net, url: Url) -> Result<Self> {
-        let (size, _) = fetch(net, &url, 0, 1)?;
+        let (size, _) = again(|| fetch(net, &url, 0, 1))?;
         Ok(Self { net, url, size, window: Mutex::default() })
     }
 }
@@ -47,7 +47,7 @@ impl rawzip::ReaderAt for RemoteFile<'_> {
         if !(window.0..end).contains(&offset) {
             let length = if offset == end { 2 * window.1.len() as u64 } else { 0 };
             let end = self.size.min(offset + length.clamp(FIRST_WINDOW, LARGEST_WINDOW));
-            *window = (offset, fetch(self.net, &self.url, offset, end).map_err(io::Error::other)?.1);
+            *window = (offset, again(|| fetch(self.net, &self.url, offset, end)).map_err(io::Error::other)?.1);
         }
         io::Read::read(&mut &window.1[(offset - window.0) as usize..], buffer)
     }

@@ -19,6 +19,8 @@ pub const MANIFEST_TYPES: [&str; 4] = [
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
 ];
+const CONFIG_TYPES: [&str; 2] =
+    ["application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -67,8 +69,8 @@ impl Image {
     /// Writes a manifest for a config that is already bytes.
     pub fn around(config: String, layers: Vec<Layer>, format: Format) -> Self {
         let (manifest_type, config_type) = match format {
-            Format::Oci => (MANIFEST_TYPES[0], "application/vnd.oci.image.config.v1+json"),
-            Format::Docker => (MANIFEST_TYPES[1], "application/vnd.docker.container.image.v1+json"),
+            Format::Oci => (MANIFEST_TYPES[0], CONFIG_TYPES[0]),
+            Format::Docker => (MANIFEST_TYPES[1], CONFIG_TYPES[1]),
         };
         let describe = |layer: &Layer| {
             let media_type = match (format, layer.compression) {
@@ -179,8 +181,23 @@ pub(super) fn diff_ids(config: &str) -> Result<Vec<DiffId>> {
 /// The manifest for linux/amd64, if `bytes` is an index.
 pub fn pick_platform(bytes: &[u8]) -> Result<Option<Digest>> {
     let Ok(index) = ImageIndex::from_reader(bytes) else { return Ok(None) };
-    let ours = |it: &&Descriptor| {
-        it.platform().as_ref().is_none_or(|it| *it.os() == Os::Linux && *it.architecture() == Arch::Amd64)
+    let best = best_for_platform(index.manifests());
+    digest_of(best.first().context("it has no image for linux/amd64")?).map(Some)
+}
+
+/// Those entries of an index that suit linux/amd64 best. One that names it wins over one that names no platform, and that
+/// over one for later processors alone. Signatures, SBOMs and the like are left out.
+pub(super) fn best_for_platform<'a>(entries: impl IntoIterator<Item = &'a Descriptor>) -> Vec<&'a Descriptor> {
+    let rank = |entry: &Descriptor| match entry.platform() {
+        _ if entry.artifact_type().as_ref().is_some_and(|kind| !CONFIG_TYPES.contains(&&*kind.to_string())) => None,
+        Some(platform) if *platform.os() != Os::Linux || *platform.architecture() != Arch::Amd64 => None,
+        Some(platform) if platform.variant().as_deref().is_some_and(|variant| !["", "v1"].contains(&variant)) => {
+            Some(2)
+        }
+        Some(_) => Some(0),
+        None => Some(1),
     };
-    digest_of(index.manifests().iter().find(ours).context("it has no image for linux/amd64")?).map(Some)
+    let ranked: Vec<_> = entries.into_iter().filter_map(|entry| Some((rank(entry)?, entry))).collect();
+    let best = ranked.iter().map(|(rank, _)| *rank).min();
+    ranked.into_iter().filter(|(rank, _)| Some(*rank) == best).map(|(_, entry)| entry).collect()
 }

@@ -1,5 +1,6 @@
 //! OCI layouts on disk.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
 use std::path::Path;
 
@@ -7,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use oci_spec::image::{ANNOTATION_REF_NAME, Descriptor, ImageIndex};
 use serde_json::{Value, json};
 
-use super::image::digest_of;
+use super::image::{best_for_platform, digest_of};
 use super::{Image, MAX_JSON, pick_platform};
 use crate::digest::{Digest, copy};
 use crate::error::Failure;
@@ -39,8 +40,11 @@ pub(super) fn find_image(read: impl Fn(&str) -> Result<Vec<u8>>, name: Option<&s
     let index = ImageIndex::from_reader(&read("index.json")?[..]).context("its index.json is not an image index")?;
     let name_of = |it: &Descriptor| it.annotations().as_ref()?.get(ANNOTATION_REF_NAME).cloned();
     let wanted = index.manifests().iter().filter(|it| name.is_none() || name_of(it).as_deref() == name);
-    let mut digests = wanted.map(digest_of).collect::<Result<Vec<_>>>()?;
-    digests.dedup();
+    // Entries of one name are one image for several platforms. Those of several names are for the user to choose from.
+    let mut by_name: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    wanted.for_each(|entry| by_name.entry(name_of(entry)).or_default().push(entry));
+    let digests = by_name.into_values().flat_map(best_for_platform).map(digest_of).collect::<Result<BTreeSet<_>>>()?;
+    let digests = Vec::from_iter(digests);
     let [mut digest] = digests[..] else {
         let names = list(index.manifests().iter().filter_map(name_of));
         bail!(

@@ -42,9 +42,14 @@ impl Repository<'_> {
             realm.scheme() == "https" || self.base.scheme() == "http",
             "the registry asks for credentials at {realm}, which is not HTTPS"
         );
-        let mut fields = vec![("scope", format!("repository:{}:{}", self.reference.repository, self.actions))];
+        let mut scopes = vec![format!("repository:{}:{}", self.reference.repository, self.actions)];
+        scopes.extend(self.sources.lock().unwrap().iter().map(|source| format!("repository:{source}:pull")));
+        // A query names each scope by itself, and OAuth's form has them all in one field.
+        if matches!(credential, Some(DockerCredential::IdentityToken(_))) {
+            scopes = vec![scopes.join(" ")];
+        }
+        let mut fields: Vec<_> = scopes.into_iter().map(|scope| ("scope", scope)).collect();
         fields.extend(parameter("service").map(|service| ("service", service)));
-        fields.extend(self.sources.lock().unwrap().iter().map(|source| ("scope", format!("repository:{source}:pull"))));
         let client = &self.client;
         let response = retry(|| {
             let request = match &credential {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Deserialize;
 
-use super::report::{Check, Gpu, Status};
+use super::report::{Check, GPU_CHECKS, Gpu, Status};
 use crate::layer::Node;
 use crate::oci::Image;
 use crate::probe::{self, Settings};
@@ -44,10 +44,10 @@ struct Line {
 }
 
 impl Probe<'_> {
-    /// The checks of the cpu stage that apply, in the order in which they are shown.
-    pub fn cpu_checks(&self) -> Vec<&'static str> {
+    /// Each check of the cpu stage and whether it applies, in the order in which they are shown.
+    fn all_cpu_checks(&self) -> [(&'static str, bool); 12] {
         let Settings { cuda, imports, commands, gcs, ops, model, http, .. } = self.settings;
-        let checks = [
+        [
             ("import", true),
             ("cublas-load", cuda.is_some()),
             ("cudnn-load", cuda.is_some()),
@@ -60,8 +60,11 @@ impl Probe<'_> {
             ("model", model.is_some()),
             ("http", !http.is_empty()),
             ("commands", !commands.is_empty()),
-        ];
-        checks.into_iter().filter(|(_, applies)| *applies).map(|(id, _)| id).collect()
+        ]
+    }
+
+    pub fn cpu_checks(&self) -> Vec<&'static str> {
+        self.all_cpu_checks().into_iter().filter(|(_, applies)| *applies).map(|(id, _)| id).collect()
     }
 
     /// `nccl` is not among them, since it applies only with several GPUs.
@@ -72,7 +75,7 @@ impl Probe<'_> {
             "xla" => cuda.xla_tools,
             other => other != "nccl",
         };
-        super::report::GPU_CHECKS.into_iter().filter(applies).collect()
+        GPU_CHECKS.into_iter().filter(applies).collect()
     }
 
     /// Runs the gpu stage if there is a driver, and the cpu stage otherwise. A check that gives no result has failed.
@@ -111,7 +114,8 @@ impl Probe<'_> {
             let said = tail(&String::from_utf8_lossy(&log), 8);
             checks.push(Check::of(lost, Err(format!("{} ended with status {status}: {said}", self.python))));
         }
-        checks.sort_by_key(|check| expected.iter().position(|id| *id == check.id).unwrap_or(usize::MAX));
+        let order: Vec<&str> = self.all_cpu_checks().map(|(id, _)| id).into_iter().chain(GPU_CHECKS).collect();
+        checks.sort_by_key(|check| order.iter().position(|id| *id == check.id).unwrap_or(usize::MAX));
         Ok((checks, devices))
     }
 }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use rattler_conda_types::{Channel, ChannelConfig};
 use url::Url;
 
+use super::debian::{archives_in, security_beside};
 use super::private::PrivateIndex;
 use crate::net::under;
 use crate::spec::{Origin, Pin, Spec, WebUrl};
@@ -38,7 +39,9 @@ impl Mirrors {
             others: spec.map(other_urls).unwrap_or_default(),
             extra_indexes,
             conda: own(|spec| &spec.conda.channel).map_or_else(conda_forge, Ok)?,
-            debian: debian.map(|main| [main.clone(), security_beside(&main)]).or_else(apt_sources),
+            debian: debian
+                .map(|main| [main.clone(), security_beside(&main)])
+                .or_else(|| archives_in(Path::new("/etc"))),
         })
     }
 }
@@ -123,41 +126,4 @@ fn conda_forge() -> Result<Url> {
             Ok(Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir("/".into())).base_url.into())
         }
     }
-}
-
-fn security_beside(main: &Url) -> Url {
-    let mut security = main.clone();
-    security.set_path(&format!("{}-security", main.path().trim_end_matches('/')));
-    security
-}
-
-/// The archives in apt's sources, where this machine runs Debian.
-fn apt_sources() -> Option<[Url; 2]> {
-    let release =
-        std::fs::read_to_string("/etc/os-release").ok().filter(|text| text.lines().any(|line| line == "ID=debian"))?;
-    let codename = release.lines().find_map(|line| line.strip_prefix("VERSION_CODENAME="))?;
-    let mut files: Vec<PathBuf> =
-        std::fs::read_dir("/etc/apt/sources.list.d").into_iter().flatten().flatten().map(|it| it.path()).collect();
-    files.sort();
-    // Each entry's words: a line of a `.list` file, or a paragraph of a `.sources` file.
-    let mut entries: Vec<Vec<String>> = Vec::new();
-    for path in [PathBuf::from("/etc/apt/sources.list")].iter().chain(&files) {
-        let text = std::fs::read_to_string(path).unwrap_or_default();
-        let text = text.lines().filter(|line| !line.trim_start().starts_with('#')).collect::<Vec<_>>().join("\n");
-        let parts = text.split(if path.extension()? == "sources" { "\n\n" } else { "\n" });
-        entries.extend(parts.map(|entry| entry.split_whitespace().map(str::to_owned).collect()));
-    }
-    // Other people's repositories use Debian's suite names too, but not the archive's own folder.
-    let archive = |suite: &str, folder: &str| {
-        let entries = entries
-            .iter()
-            .filter(|words| words.iter().any(|word| word == suite) && words.iter().any(|word| word == "main"));
-        let urls =
-            entries.flatten().filter_map(|word| Url::parse(word).ok()).filter(|url| url.scheme().starts_with("http"));
-        urls.max_by_key(|url| url.path().trim_matches('/') == folder)
-    };
-    let main = archive(&format!("{codename}-updates"), "debian").or_else(|| archive(codename, "debian"))?;
-    let security =
-        archive(&format!("{codename}-security"), "debian-security").unwrap_or_else(|| security_beside(&main));
-    Some([main, security])
 }

@@ -90,7 +90,7 @@ fn a_bad_tar_is_refused_as_files_a_conda_package_a_deb_or_a_base_layer() {
         // Engines take an absolute name in a layer as one from its root.
         if *tar != absolute {
             let base = Project::new(&format!("{}[base]\nimage = 'oci:base'\n", crate::support::CPU));
-            made_up::base_of(&base, tar.clone());
+            made_up::base_of(&base, vec![tar.clone()]);
             refused(&base, &outside, "cannot unpack layer");
         }
     }
@@ -112,6 +112,7 @@ fn a_wheel_that_lies_is_refused() {
         (renamed("w/a.py"), "holds `w/a.py` twice"),
         (renamed("/etc/a"), "leads outside"),
         (renamed("../etc"), "leads outside"),
+        (wheel("w", "1", "", &[("v-1.dist-info/RECORD", b"")]).1, "more than one distribution"),
         (good[..good.len() / 2].to_vec(), "not a zip file"),
     ] {
         refused(&project(vec![(file.clone(), bytes)]), &outside, cause);

@@ -22,6 +22,7 @@ mod ops;
 mod packages;
 mod platforms;
 mod promote;
+mod protocols;
 mod push;
 mod registries;
 mod solve;

@@ -117,7 +117,8 @@ fn a_private_index_serves_its_packages_alone_and_its_password_is_written_nowhere
         said += &(outcome.stdout + &outcome.stderr);
     }
     assert!(project.locked()["docopt"] == "0.0.1" && project.locked()["six"] != "99" && !said.contains("hunter2"));
-    project.shell("find context/wheels -name 'docopt*' | grep .; ! grep -rl hunter2 spec.lock context; ! cat out/blobs/sha256/* 2>&1 | grep -qa hunter2").ok();
+    project.shell("find context/wheels -name 'docopt*' | grep .").ok();
+    project.shell("grep -rl hunter2 spec.lock context").exits(1);
     project.shell("for blob in out/blobs/sha256/*; do if zgrep -qa hunter2 $blob; then exit 1; fi; done").ok();
 }
 

@@ -37,12 +37,11 @@ pub(super) fn paragraphs(
 ) -> Result<impl Iterator<Item = Result<Paragraph>> + use<>> {
     let url = under(root, &format!("dists/{suite}/InRelease"))?;
     let shown = without_credentials(&url);
-    let response = forge
+    let page = forge
         .net
-        .get(&url, |request| request)?
+        .document(&url, "*/*", 4 << 20)?
         .with_context(|| format!("{shown} is not there; is this a Debian mirror?"))?;
-    let text = String::from_utf8(forge.net.read(response, 4 << 20)?)?;
-    let release = verify(&text, suite).with_context(|| format!("cannot trust {shown}"))?;
+    let release = verify(&page.text, suite).with_context(|| format!("cannot trust {shown}"))?;
     let lines =
         release.get("SHA256").unwrap_or_default().lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
     let line = lines
@@ -81,8 +80,8 @@ fn verify(text: &str, suite: &str) -> Result<Paragraph> {
 /// Where the snapshot archive keeps a file that has left the mirrors.
 pub fn snapshot_urls(forge: &Forge, package: &Package) -> Result<Vec<Url>> {
     let url = format!("{SNAPSHOT}/mr/binary/{}/{}/binfiles", package.name, package.version).parse()?;
-    let Some(response) = forge.net.get(&url, |request| request)? else { return Ok(Vec::new()) };
-    let answer: serde_json::Value = serde_json::from_slice(&forge.net.read(response, 1 << 20)?)?;
+    let Some(page) = forge.net.document(&url, "*/*", 1 << 20)? else { return Ok(Vec::new()) };
+    let answer: serde_json::Value = serde_json::from_str(&page.text)?;
     let files = answer["result"]
         .as_array()
         .into_iter()

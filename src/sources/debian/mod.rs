@@ -3,9 +3,11 @@
 mod apt;
 mod archive;
 mod bootstrap;
+mod mirror;
 mod resolve;
 
 pub use apt::{INSTALL, choose, install};
 pub use archive::snapshot_urls;
 pub use bootstrap::{SCRIPT, bootstrap};
+pub use mirror::{archives_in, security_beside};
 pub use resolve::base_packages;

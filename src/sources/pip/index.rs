@@ -1,8 +1,7 @@
 //! The simple repository API, in its JSON and HTML forms.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use percent_encoding::percent_decode_str;
-use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use serde_json::Value;
 use url::Url;
 
@@ -65,13 +64,9 @@ fn page(forge: &Forge, url: Url) -> Result<Vec<IndexFile>> {
     if let (true, Ok(folder)) = (url.scheme() == "file", url.to_file_path()) {
         return from_html(&url, &std::fs::read_to_string(folder.join("index.html")).unwrap_or_default());
     }
-    let accept = "application/vnd.pypi.simple.v1+json, text/html;q=0.1";
-    let Some(response) = forge.net.get(&url, |request| request.header(ACCEPT, accept))? else { return Ok(Vec::new()) };
-    let is_json =
-        response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.to_str().is_ok_and(|kind| kind.contains("json")));
-    let base = response.url().clone();
-    let text = String::from_utf8(forge.net.read(response, MAX_PAGE)?)?;
-    let files = if is_json { from_json(&base, &text) } else { from_html(&base, &text) };
+    let accept = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1";
+    let Some(page) = forge.net.document(&url, accept, MAX_PAGE)? else { return Ok(Vec::new()) };
+    let files = if page.is_json { from_json(&page.url, &page.text) } else { from_html(&page.url, &page.text) };
     files.with_context(|| format!("{} is not a page of a package index", without_credentials(&url)))
 }
 
@@ -97,7 +92,7 @@ pub(super) fn write_private(forge: &Forge, folder: &std::path::Path) -> Result<(
             "the index `{}` has no package `{name}`",
             index.settings.name
         ));
-        anyhow::ensure!(!page.is_empty(), failure.hint("check its name, and the index's URL"));
+        ensure!(!page.is_empty(), failure.hint("check its name, and the index's URL"));
         fs_err::create_dir_all(folder.join(&name))?;
         fs_err::write(folder.join(name).join("index.html"), page)?;
     }
@@ -114,6 +109,7 @@ pub(super) fn file_at(mut url: Url) -> IndexFile {
 fn from_json(base: &Url, text: &str) -> Result<Vec<IndexFile>> {
     let file = |file: &Value| {
         Ok(IndexFile {
+            name: file_name(file["filename"].as_str().context("a file has no name")?)?,
             sha256: file["hashes"]["sha256"].as_str().map(str::parse).transpose()?,
             size: file["size"].as_u64(),
             requires_python: file["requires-python"].as_str().map(str::to_owned),
@@ -121,17 +117,45 @@ fn from_json(base: &Url, text: &str) -> Result<Vec<IndexFile>> {
             ..file_at(base.join(file["url"].as_str().context("a file has no URL")?)?)
         })
     };
-    serde_json::from_str::<Value>(text)?["files"].as_array().context("it lists no files")?.iter().map(file).collect()
+    let page: Value = serde_json::from_str(text)?;
+    check_version(page["meta"]["api-version"].as_str())?;
+    page["files"].as_array().context("it lists no files")?.iter().map(file).collect()
 }
 
 fn from_html(base: &Url, text: &str) -> Result<Vec<IndexFile>> {
     let page = tl::parse(text, tl::ParserOptions::default())?;
-    let links = page.nodes().iter().filter_map(tl::Node::as_tag).filter(|tag| tag.name() == "a");
-    let file = |link: &tl::HTMLTag| {
-        let value =
-            |name| Some(html_escape::decode_html_entities(&link.attributes().get(name)??.as_utf8_str()).into_owned());
-        let (requires_python, yanked) = (value("data-requires-python"), link.attributes().contains("data-yanked"));
-        Some(IndexFile { requires_python, yanked, ..file_at(base.join(&value("href")?).ok()?) })
+    let tags = |name: &'static str| {
+        let all = page.nodes().iter().filter_map(tl::Node::as_tag);
+        all.filter(move |tag| tag.name().as_bytes().eq_ignore_ascii_case(name.as_bytes()))
     };
-    Ok(links.filter_map(file).collect())
+    let version = tags("meta").find(|tag| attribute(tag, "name").is_some_and(|name| name == "pypi:repository-version"));
+    check_version(version.and_then(|tag| attribute(tag, "content")).as_deref())?;
+    let base = tags("base").find_map(|tag| base.join(&attribute(tag, "href")?).ok()).unwrap_or(base.clone());
+    let file = |link| {
+        let (requires_python, yanked) =
+            (attribute(link, "data-requires-python"), attribute(link, "data-yanked").is_some());
+        Some(IndexFile { requires_python, yanked, ..file_at(base.join(&attribute(link, "href")?).ok()?) })
+    };
+    Ok(tags("a").filter_map(file).collect())
+}
+
+fn attribute(tag: &tl::HTMLTag, name: &str) -> Option<String> {
+    let (_, value) = tag.attributes().iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?;
+    Some(html_escape::decode_html_entities(&value.unwrap_or_default()).into_owned())
+}
+
+/// A later major may mean anything, so the API has its clients stop.
+fn check_version(version: Option<&str>) -> Result<()> {
+    let version = version.unwrap_or("1.0");
+    ensure!(
+        version.split('.').next() == Some("1"),
+        "it has version {version} of the simple API, and imgforge reads version 1"
+    );
+    Ok(())
+}
+
+/// The name that an index gives a file, whatever its URL ends in.
+pub(super) fn file_name(given: &str) -> Result<String> {
+    ensure!(!given.contains('/'), "`{given}` is not the name of a file");
+    Ok(given.into())
 }

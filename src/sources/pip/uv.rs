@@ -10,7 +10,7 @@ use regex::Regex;
 use toml::{Table, Value};
 use url::Url;
 
-use super::index::{IndexFile, file_at, files, indexes};
+use super::index::{IndexFile, file_at, file_name, files, indexes};
 use super::tags::sdist_name;
 use super::{Answer, Question, WheelName, sdist, stub};
 use crate::digest::Digest;
@@ -200,11 +200,9 @@ fn best_wheel(foundation: Foundation, entry: &Table, name: &str) -> Result<Packa
         let text = |key| wheel.get(key).and_then(Value::as_str);
         let url = text("url").and_then(|url| url.parse().ok()).or_else(|| Url::from_file_path(text("path")?).ok())?;
         let sha256 = wheel.get("hashes").and_then(|hashes| hashes.get("sha256")?.as_str()?.parse().ok());
-        let file = IndexFile {
-            sha256,
-            size: wheel.get("size").and_then(|size| size.as_integer()?.try_into().ok()),
-            ..file_at(url)
-        };
+        let size = wheel.get("size").and_then(|size| size.as_integer()?.try_into().ok());
+        let mut file = IndexFile { sha256, size, ..file_at(url) };
+        file.name = text("name").map_or(Ok(file.name), file_name).ok()?;
         let parsed = WheelName::parse(&file.name)?;
         Some((parsed.rank(&python, glibc)?, parsed.version, file))
     });

@@ -1,7 +1,7 @@
 //! Installs a wheel as the wheel format says, with its members still pointing into the zip.
 //! `templates/install_wheels.py` does the same for the Dockerfile, and a test compares the two.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
@@ -11,6 +11,7 @@ use super::wheel_of;
 use crate::digest::Digest;
 use crate::layer::{Contents, Node, Zip};
 use crate::sources::{Foundation, PREFIX, Package};
+use crate::text::list;
 use crate::version::Dotted;
 
 pub fn site_packages(python: &Dotted) -> String {
@@ -51,6 +52,9 @@ fn files(zip: &Zip, name: &str, python: &Dotted) -> Result<BTreeMap<String, (Nod
     let in_info = |file: &str| {
         zip.find(|path| path.split_once('/').is_some_and(|(top, rest)| top.ends_with(".dist-info") && rest == file))
     };
+    let tops = zip.members.iter().filter_map(|member| Some(member.name.split_once('/')?.0));
+    let infos: BTreeSet<&str> = tops.filter(|top| top.ends_with(".dist-info")).collect();
+    ensure!(infos.len() < 2, "it holds more than one distribution: {}", list(infos));
     let record = in_info("RECORD").context("it has no .dist-info/RECORD")?;
     let format = zip.text(in_info("WHEEL").context("it has no .dist-info/WHEEL")?)?;
     ensure!(format.lines().any(|line| line.starts_with("Wheel-Version: 1.")), "its Wheel-Version is not 1");

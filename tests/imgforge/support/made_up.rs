@@ -61,23 +61,23 @@ pub fn publish(project: &Project, (file, bytes): (String, Vec<u8>)) {
 
 /// Writes an image of one layer as the OCI layout `base`, and returns its digest.
 pub fn base(project: &Project, files: &[(&str, &[u8])]) -> String {
-    base_of(project, tar(files))
+    base_of(project, vec![tar(files)])
 }
 
-pub fn base_of(project: &Project, layer: Vec<u8>) -> String {
+pub fn base_of(project: &Project, layers: Vec<Vec<u8>>) -> String {
     let put = |kind: &str, bytes: Vec<u8>| {
         project.write(format!("base/blobs/sha256/{}", sha256(&bytes)), &bytes);
         let kind = format!("application/vnd.oci.image.{kind}");
         json!({ "mediaType": kind, "digest": format!("sha256:{}", sha256(&bytes)), "size": bytes.len() })
     };
-    let layer = put("layer.v1.tar", layer);
+    let layers: Vec<_> = layers.into_iter().map(|layer| put("layer.v1.tar", layer)).collect();
     let config = json!({
         "architecture": "amd64", "os": "linux", "config": { "Env": ["FROM_BASE=1"] },
-        "rootfs": { "type": "layers", "diff_ids": [layer["digest"]] },
+        "rootfs": { "type": "layers", "diff_ids": layers.iter().map(|it| &it["digest"]).collect::<Vec<_>>() },
     });
     let config = put("config.v1+json", config.to_string().into());
     let manifest =
-        put("manifest.v1+json", json!({ "schemaVersion": 2, "config": config, "layers": [layer] }).to_string().into());
+        put("manifest.v1+json", json!({ "schemaVersion": 2, "config": config, "layers": layers }).to_string().into());
     project.write("base/index.json", json!({ "schemaVersion": 2, "manifests": [manifest] }).to_string());
     project.write("base/oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#);
     manifest["digest"].as_str().unwrap().to_owned()
