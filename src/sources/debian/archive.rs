@@ -29,13 +29,16 @@ pub(super) fn root(forge: &Forge, security: bool) -> Result<Url> {
     Ok(format!("{SNAPSHOT}/archive/debian{}/{today}", if security { "-security" } else { "" }).parse()?)
 }
 
-/// The paragraphs of one suite's list.
-pub(super) fn paragraphs(
-    forge: &Forge,
-    root: &Url,
-    suite: &str,
-) -> Result<impl Iterator<Item = Result<Paragraph>> + use<>> {
-    let url = under(root, &format!("dists/{suite}/InRelease"))?;
+/// One suite's list of packages, as its signed release file names it.
+pub(super) struct List {
+    root: Url,
+    suite: &'static str,
+    pub digest: Digest,
+    size: u64,
+}
+
+pub(super) fn list(forge: &Forge, root: Url, suite: &'static str) -> Result<List> {
+    let url = under(&root, &format!("dists/{suite}/InRelease"))?;
     let shown = without_credentials(&url);
     let page = forge
         .net
@@ -48,9 +51,13 @@ pub(super) fn paragraphs(
         .into_iter()
         .find(|words| words.get(2) == Some(&LIST))
         .with_context(|| format!("{shown} does not list {LIST}"))?;
-    let digest: Digest = line[0].parse()?;
+    Ok(List { root, suite, digest: line[0].parse()?, size: line[1].parse()? })
+}
+
+pub(super) fn paragraphs(forge: &Forge, list: &List) -> Result<impl Iterator<Item = Result<Paragraph>> + use<>> {
+    let List { ref root, suite, digest, size } = *list;
     if !forge.store.has_sound_blob(&digest) {
-        let expected = Expected { digest: Some(&digest), size: Some(line[1].parse()?) };
+        let expected = Expected { digest: Some(&digest), size: Some(size) };
         let from = |path: &str| forge.download(&under(root, &format!("dists/{suite}/{path}"))?, expected);
         // A mirror that is being updated may have the list only under its hash.
         from(LIST)

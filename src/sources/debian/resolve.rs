@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use deb822_fast::Paragraph;
+use url::Url;
 
-use super::archive::{SUITES, paragraphs, root};
+use super::archive::{List, SUITES, list, paragraphs, root};
+use crate::digest::Digest;
 use crate::events;
 use crate::net::{under, without_credentials};
 use crate::sources::{Forge, Package};
@@ -27,30 +29,42 @@ struct Entry {
 
 pub fn base_packages(forge: &Forge) -> Result<Vec<Package>> {
     events::task("resolve Debian 12", None, |_| {
-        let mut entries: BTreeMap<String, Entry> = BTreeMap::new();
-        for (suite, security) in SUITES {
-            for paragraph in paragraphs(forge, &root(forge, security)?, suite)? {
-                let (name, entry) = entry(&paragraph?, security);
-                let parse = |entry: &Entry| entry.version.parse::<debversion::Version>().ok();
-                if entries.get(&name).is_none_or(|known| parse(known) < parse(&entry)) {
-                    entries.insert(name, entry);
-                }
+        let lists = SUITES
+            .iter()
+            .map(|&(suite, security)| list(forge, root(forge, security)?, suite))
+            .collect::<Result<Vec<_>>>()?;
+        // The lists change every few days, and take seconds to read.
+        let digests: Vec<Digest> = lists.iter().map(|list| list.digest).collect();
+        let roots = [root(forge, false)?, root(forge, true)?].map(|root| without_credentials(&root));
+        let key = Digest::of_json(&("base packages", env!("CARGO_PKG_VERSION"), WANTED, digests, &roots));
+        forge.store.remember(&key, || choose(forge, &lists, &roots))
+    })
+}
+
+fn choose(forge: &Forge, lists: &[List], roots: &[Url; 2]) -> Result<Vec<Package>> {
+    let mut entries: BTreeMap<String, Entry> = BTreeMap::new();
+    for (list, (_, security)) in lists.iter().zip(SUITES) {
+        for paragraph in paragraphs(forge, list)? {
+            let (name, entry) = entry(&paragraph?, security);
+            let parse = |entry: &Entry| entry.version.parse::<debversion::Version>().ok();
+            if entries.get(&name).is_none_or(|known| parse(known) < parse(&entry)) {
+                entries.insert(name, entry);
             }
         }
-        let package = |name: &str| {
-            let entry = &entries[name];
-            Ok(Package {
-                name: name.to_owned(),
-                version: entry.version.clone(),
-                file: entry.path.rsplit('/').next().unwrap_or_default().to_owned(),
-                sha256: entry.sha256.parse()?,
-                size: entry.size.parse()?,
-                url: Some(without_credentials(&under(&root(forge, entry.security)?, &entry.path)?)),
-                ..Package::default()
-            })
-        };
-        closure(&entries)?.into_iter().map(package).collect()
-    })
+    }
+    let package = |name: &str| {
+        let entry = &entries[name];
+        Ok(Package {
+            name: name.to_owned(),
+            version: entry.version.clone(),
+            file: entry.path.rsplit('/').next().unwrap_or_default().to_owned(),
+            sha256: entry.sha256.parse()?,
+            size: entry.size.parse()?,
+            url: Some(under(&roots[usize::from(entry.security)], &entry.path)?),
+            ..Package::default()
+        })
+    };
+    closure(&entries)?.into_iter().map(package).collect()
 }
 
 fn entry(paragraph: &Paragraph, security: bool) -> (String, Entry) {
