@@ -35,12 +35,17 @@ fn stopped(project: &Project) -> Outcome {
 }
 
 #[test]
-#[ignore = "needs the package registries, the sandbox, Docker and docker-registry"]
+#[ignore = "needs the package registries, the sandbox and docker-registry"]
 fn every_check_passes_and_the_image_is_pushed_at_the_default_level() {
     let (project, registry) = (double(2, Some(2)), Registry::start(None));
     let built = project.run(&format!("build --json --push --runtime sandbox --tag {}/a:b", registry.host)).ok();
     assert!(built.checks("pass").ends_with(&ALL.map(String::from)) && !registry.is_empty());
-    let report = project.run("smoke --json --level gpu --runtime docker").ok().json();
+}
+
+#[test]
+#[ignore = "needs the package registries and Docker"]
+fn slow_every_check_passes_in_the_engine_and_the_report_names_the_cards() {
+    let report = double(2, Some(2)).run("smoke --json --level gpu --runtime docker").ok().json();
     assert_eq!(
         [&report["verdict"], &report["gpus"][1]["name"], &report["driver"]],
         ["gpu-verified", "Double T4", "555.42.06"]

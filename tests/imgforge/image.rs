@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use crate::support::services::{Loaded, Registry};
-use crate::support::{CPU, Outcome, PROGRAM, Project};
+use crate::support::{Outcome, PROGRAM, Project, SMALL};
 
 #[test]
 #[ignore = "needs the package registries, Docker and docker-registry"]
@@ -41,8 +41,7 @@ fn slow_both_builders_give_the_same_files_and_pass_the_gate() {
 #[test]
 #[ignore = "needs the package registries and Docker"]
 fn plain_docker_builds_the_rendered_context_and_text_stays_text() {
-    let (project, image) =
-        (Project::real("[stack]\ntensorflow = 1.1\npython = 2.7\ncuda = 'none'\n"), Loaded::named("rendered"));
+    let (project, image) = (Project::real(SMALL), Loaded::named("rendered"));
     let text = r#"a "b" $(c) $HOME \d `e`"#;
     project.append(&format!("[image]\nenv = {{ TEXT = '{text}' }}\n[app]\ncommand = ['printenv', 'TEXT']\n"));
     project.run("render --vendor --out context").ok();
@@ -52,7 +51,7 @@ fn plain_docker_builds_the_rendered_context_and_text_stays_text() {
 
 #[test]
 #[ignore = "needs the package registries, the sandbox and Docker"]
-fn one_lock_gives_one_digest_in_both_runtimes_on_python_3_10() {
+fn slow_one_lock_gives_one_digest_in_both_runtimes_on_python_3_10() {
     let spec =
         "[stack]\ntensorflow = 2.15\npython = 3.10\ncuda = 'none'\n[pip]\npackages = ['docopt']\n[app]\nsource = '.'\n";
     let (first, second) = (Project::new(spec), Project::new(spec));
@@ -71,8 +70,8 @@ fn one_lock_gives_one_digest_in_both_runtimes_on_python_3_10() {
 
 #[test]
 #[ignore = "needs the package registries and the sandbox"]
-fn forty_layers_run_from_a_cache_with_a_long_path() {
-    let mut project = Project::new("[stack]\ntensorflow = 1.1\npython = 2.7\ncuda = 'none'\n");
+fn slow_forty_layers_run_from_a_cache_with_a_long_path() {
+    let mut project = Project::new(SMALL);
     project.cache.push("c".repeat(149 - project.cache.as_os_str().len()));
     for index in 0..40 {
         project.write(index.to_string(), index.to_string());
@@ -87,7 +86,7 @@ fn forty_layers_run_from_a_cache_with_a_long_path() {
 #[test]
 #[ignore = "needs the package registries, the sandbox and Docker"]
 fn run_mounts_sets_variables_and_keeps_the_status_in_both_runtimes() {
-    let (project, loaded) = (Project::real(CPU), Loaded::named("loaded"));
+    let (project, loaded) = (Project::real(SMALL), Loaded::named("loaded"));
     project.write("data/in", "given ");
     for runtime in ["sandbox", "docker"] {
         let script = "cat /data/in; echo $A; echo made >/data/$A; exit 7";

@@ -19,7 +19,7 @@ fn a_local_wheel_of_1_1_gives_a_python_2_7_image_that_saves_a_hash_table() {
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn a_dependency_on_tensorflow_leaves_the_gpu_build_of_1_15_in_place() {
+fn slow_a_dependency_on_tensorflow_leaves_the_gpu_build_of_1_15_in_place() {
     let project = Project::real(
         "[stack]\ntensorflow = 1.15\n[pip]\npackages = ['tensorflow-serving-api']\n[smoke]\ncommands = ['pip check']\n",
     );

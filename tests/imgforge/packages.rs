@@ -6,7 +6,7 @@ use crate::support::{CPU, OLD, Outcome, Project};
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn opencv_is_stopped_with_the_apt_packages_that_mend_it_and_ffmpeg_runs() {
+fn slow_opencv_is_stopped_with_the_apt_packages_that_mend_it_and_ffmpeg_runs() {
     let project = Project::real(&format!("{CPU}[pip]\npackages = ['opencv-python==4.12.0.88']\n"));
     project.run("build").exits(4).says("add \"libgl1\" to [apt] packages").says("add \"libglib2.0-0\"");
     project.append("[apt]\npackages = ['libgl1', 'libglib2.0-0', 'ffmpeg']\n[smoke]\ncommands = ['ffmpeg -f lavfi -i sine=d=1 /tmp/a.ogg']\n");
@@ -15,7 +15,7 @@ fn opencv_is_stopped_with_the_apt_packages_that_mend_it_and_ffmpeg_runs() {
 
 #[test]
 #[ignore = "needs the package registries, the sandbox, Docker and gpg"]
-fn a_signed_repository_is_installed_with_its_scripts_and_another_key_is_refused() {
+fn slow_a_signed_repository_is_installed_with_its_scripts_and_another_key_is_refused() {
     let project = Project::real(OLD);
     let script = r#"export GNUPGHOME=$PWD/gpg; mkdir -pm 700 gpg; mkdir -p deb/DEBIAN apt; chmod -R 755 deb
         for name in own other; do gpg -q --batch --passphrase '' --quick-gen-key $name ed25519; gpg -a --export =$name >$name.asc; done

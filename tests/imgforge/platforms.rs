@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::services::Loaded;
-use crate::support::{CPU, GPU, OLD, Outcome, Project, fixture};
+use crate::support::{CPU, GPU, OLD, Outcome, Project, SMALL, fixture};
 
 const TEXT: &str = "a \"b\" 'c' $(d) `e`\nf\\ é";
 
@@ -77,7 +77,7 @@ fn each_job_is_accepted_by_its_platforms_own_types() {
 
 #[test]
 #[ignore = "needs the package registries and Docker"]
-fn sagemaker_trains_alone_and_on_two_containers_and_writes_its_failure() {
+fn slow_sagemaker_trains_alone_and_on_two_containers_and_writes_its_failure() {
     let (project, image) = (Project::example("sagemaker"), Loaded::named("sagemaker"));
     project.run("build").ok().says("cpu-verified");
     // The same job without gigabytes of CUDA to load into the engine.
@@ -115,8 +115,8 @@ fn sagemaker_trains_alone_and_on_two_containers_and_writes_its_failure() {
 
 #[test]
 #[ignore = "needs the package registries and Docker"]
-fn the_launcher_keeps_text_signals_and_the_status_on_python_2_and_3() {
-    for stack in [OLD, "[stack]\ntensorflow = 1.1\npython = 2.7\ncuda = 'none'\n"] {
+fn slow_the_launcher_keeps_text_signals_and_the_status_on_python_2_and_3() {
+    for stack in [OLD, SMALL] {
         let script = "printf '%s|' \"$@\" \"$SM_HP_K\"; [ $# = 0 ] || exit 7; exec sleep 600";
         let project = Project::real(&format!(
             "{stack}[target]\nplatform = 'sagemaker'\n[app]\ncommand = ['sh', '-c', {script:?}, 'sh']\nargs = [{TEXT:?}]\n"

@@ -14,7 +14,9 @@ use sha2::Digest;
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_imgforge");
 /// A real stack that is quick to build.
 pub const CPU: &str = "[stack]\ntensorflow = \"2.20\"\npython = \"3.11\"\ncuda = \"none\"\n";
-/// The smallest real stack.
+/// The smallest real stack, for loading into an engine.
+pub const SMALL: &str = "[stack]\ntensorflow = 1.1\npython = 2.7\ncuda = 'none'\n";
+/// A small stack on Python 3.
 pub const OLD: &str = "[stack]\ntensorflow = \"1.15\"\ncuda = \"none\"\n";
 pub const GPU: &str = "[stack]\ntensorflow = \"2.20\"\npython = \"3.11\"\n";
 
