@@ -88,15 +88,17 @@ pub fn explain_text(text: &str) -> Vec<Finding> {
     explain(text.as_bytes(), false).unwrap_or_default()
 }
 
-/// Undoes what platforms do to a line: JSON's escapes, then colour codes, which SageMaker writes with `#033`.
+/// Undoes what platforms do to a line: JSON's escapes, colour codes, which SageMaker writes with `#033`, and the
+/// no-break spaces of a web console.
 fn plain(line: &str) -> Cow<'_, str> {
     static ESCAPE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"\\(?:u[0-9a-fA-F]{4}|["\\/nrt])"#).unwrap());
     static COLOUR: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?:\x1b|#033)\[[0-9;]*[A-Za-z]").unwrap());
     let unescape = |found: &Captures| serde_json::from_str::<String>(&format!("\"{}\"", &found[0])).unwrap_or_default();
-    match ESCAPE.replace_all(line, unescape) {
+    let plain = match ESCAPE.replace_all(line, unescape) {
         Cow::Borrowed(line) => COLOUR.replace_all(line, ""),
         Cow::Owned(line) => COLOUR.replace_all(&line, "").into_owned().into(),
-    }
+    };
+    if plain.contains('\u{a0}') { plain.replace('\u{a0}', " ").into() } else { plain }
 }
 
 fn look(line: &str, number: u64, seen: &mut Seen) {

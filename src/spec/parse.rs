@@ -18,13 +18,13 @@ const MAX_SIZE: u64 = 1 << 20;
 /// Tables whose numbers are versions or names, and so are taken as they are written.
 const AS_WRITTEN: [&str; 5] = ["stack", "base", "target", "image", "matrix"];
 
-/// Reads a small file that a person wrote.
+/// Reads a small file that a person wrote, with every kind of line end as `\n`.
 pub fn read_text(path: &Path) -> Result<String> {
     let unreadable = |why: String| Failure::usage(format!("cannot read {}: {why}", path.display()));
     let mut text = String::new();
     match std::fs::File::open(path).and_then(|file| file.take(MAX_SIZE + 1).read_to_string(&mut text)) {
         Ok(size) if size as u64 > MAX_SIZE => bail!(unreadable("it is larger than 1 MiB".into())),
-        Ok(_) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        Ok(_) => Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")),
         Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
             bail!(unreadable("it is not UTF-8 text".into()).hint("save it as UTF-8"))
         }
@@ -36,7 +36,13 @@ pub(super) fn parse(source: &Arc<Source>) -> Result<Spec> {
     let text = &source.text;
     let place = |span: Option<Range<usize>>| Place { source: source.clone(), span: span.unwrap_or_default() };
     let mut table = DeTable::parse(text).map_err(|error| {
-        let hint = "a spec is TOML: put text and versions in straight double quotes, as in tensorflow = \"2.20.0\"";
+        let line = error.span().and_then(|span| text.lines().nth(text[..span.start].matches('\n').count()));
+        let hint = match line {
+            Some(line) if line.contains('\u{a0}') => {
+                "this line has a no-break space, as pasted text may; type its spaces again"
+            }
+            _ => "a spec is TOML: put text and versions in straight double quotes, as in tensorflow = \"2.20.0\"",
+        };
         Failure::usage(error.message()).at(place(error.span()), "").hint(hint)
     })?;
     for (key, value) in table.get_mut().iter_mut() {

@@ -53,6 +53,7 @@ fn logs_are_read_as_platforms_save_them() {
     for log in [
         format!("\u{feff}worker-0  | 2026-01-01T00:00:00Z stderr F {MISSING}\r\n"),
         format!("\x1b[34m{}\x1b[0m", MISSING.replace("'libcublas", "\x1b[1m'libcublas")),
+        MISSING.replace(' ', "\u{a0}"),
         json!({ "textPayload": MISSING }).to_string().replace('\'', "\\u0027"),
         format!("{}{MISSING}", "=".repeat((256 << 10) - 40)),
     ] {

@@ -15,6 +15,16 @@ fn a_spec_as_people_save_it_gives_the_same_stack() {
     let typed =
         "\u{feff}[stack]\r\ntensorflow = 'v2.20'\r\npython = \"py311\"\r\n[target]\r\ngpus = [\"nvidia-tesla-t4\"]";
     assert_eq!(solve(typed), clean);
+    assert_eq!(solve(&typed.replace('\n', "")), clean);
+}
+
+#[test]
+fn requirements_are_read_with_any_line_end() {
+    let project = Project::new("[stack]\ntensorflow = 'latest'\n[pip]\nrequirements = ['r.txt']\n");
+    for end in ["\n", "\r\n", "\r"] {
+        project.write("r.txt", ["# pins", "tensorflow==\\", "2.15.1", "six"].join(end));
+        assert_eq!(project.run("solve --json").ok().text("tensorflow"), "2.15.1");
+    }
 }
 
 #[test]
@@ -36,6 +46,7 @@ fn each_bad_spec_names_its_cause() {
     for (text, cause) in [
         (String::new(), "does not say which TensorFlow"),
         ("[stack]\ntensorflow = 2.20.0".into(), "straight double quotes"),
+        ("[stack]\ntensorflow\u{a0}= 2.20".into(), "no-break space"),
         ("[stack]\ntensorflow = \"newest\"".into(), "names no TensorFlow release"),
         ("[stack]\ntensorflow = \"./gone-1-cp311-cp311-linux_x86_64.whl\"".into(), "does not exist"),
         (format!("requires-imgforge = \">=99\"\nkey-of-the-future = 1\n{stack}"), "needs imgforge >=99"),
