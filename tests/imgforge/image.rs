@@ -40,7 +40,7 @@ fn slow_both_builders_give_the_same_files_and_pass_the_gate() {
 
 #[test]
 #[ignore = "needs the package registries and Docker"]
-fn plain_docker_builds_the_rendered_context_and_text_stays_text() {
+fn slow_plain_docker_builds_the_rendered_context_and_text_stays_text() {
     let (project, image) = (Project::real(SMALL), Loaded::named("rendered"));
     let text = r#"a "b" $(c) $HOME \d `e`"#;
     project.append(&format!("[image]\nenv = {{ TEXT = '{text}' }}\n[app]\ncommand = ['printenv', 'TEXT']\n"));

@@ -4,7 +4,7 @@ use crate::support::{Project, fixture};
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn a_local_wheel_of_1_1_gives_a_python_2_7_image_that_saves_a_hash_table() {
+fn slow_a_local_wheel_of_1_1_gives_a_python_2_7_image_that_saves_a_hash_table() {
     let published = Project::real("[stack]\ntensorflow = '1.1.0'\npython = 2.7\ncuda = 'none'\n");
     published.run("build --smoke none").ok();
     let file = "tensorflow-1.1.0-cp27-cp27mu-manylinux1_x86_64.whl";
