@@ -54,7 +54,7 @@ def passes(case: str) -> bool:
     rehearsal = next((check["status"] for check in built.get("checks", []) if check["id"] == "gpu-rehearsal"), "")
     verdict = built.get("verdict", "not built")
     cells = [stack.get(key) or "" for key in ("tensorflow", "distribution", "python", "cuda", "cudnn", "cuda_from")]
-    print("|", " | ".join([*cells, f"{built.get('size', 0) / 1e9:.2f}", rehearsal, verdict]), "|", flush=True)
+    print("|", " | ".join([*cells, f"{(built.get('size') or 0) / 1e9:.2f}", rehearsal, verdict]), "|", flush=True)
     print(f"{case} took {time.monotonic() - start:.0f} s", file=sys.stderr)
     return verdict == "cpu-verified" and (kind == "cpu" or minor(version) < FIRST_REHEARSAL or rehearsal == "pass")
 
