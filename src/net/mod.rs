@@ -102,7 +102,7 @@ impl Net {
     pub fn read(&self, response: Response, limit: u64) -> Result<Vec<u8>> {
         let url = without_credentials(response.url());
         let mut bytes = Vec::new();
-        response.take(limit + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {url}"))?;
+        response.take(limit + 1).read_to_end(&mut bytes).with_context(|| retry::Cut(url.clone()))?;
         ensure!(bytes.len() as u64 <= limit, "{url} is larger than the limit of {limit} bytes");
         self.downloaded.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         Ok(bytes)

@@ -1,12 +1,12 @@
 //! Trying again, after a fault that may pass.
 
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
 use reqwest::blocking::Response;
 use reqwest::{StatusCode, header};
-
-use crate::error::Failure;
+use url::Url;
 
 pub const ATTEMPTS: u32 = 5;
 pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(200);
@@ -38,9 +38,20 @@ fn retry_after(response: &Response) -> Option<Duration> {
     })
 }
 
+/// Marks a fault in reading the body of an answer.
+#[derive(Debug)]
+pub(super) struct Cut(pub Url);
+
+impl fmt::Display for Cut {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "cannot read {}", self.0)
+    }
+}
+
 /// Does `work` again where the body of an answer was cut short, which `retry` does not see.
 pub fn again<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
-    let is_cut =
-        |error: &anyhow::Error| error.chain().any(|cause| cause.is::<std::io::Error>()) && !error.is::<Failure>();
-    (1..ATTEMPTS).map(|_| work()).find(|result| !result.as_ref().is_err_and(is_cut)).unwrap_or_else(work)
+    (1..ATTEMPTS)
+        .map(|_| work())
+        .find(|result| !result.as_ref().is_err_and(anyhow::Error::is::<Cut>))
+        .unwrap_or_else(work)
 }

@@ -10,7 +10,6 @@ use url::Url;
 
 use super::Repository;
 use crate::error::Failure;
-use crate::net::retry;
 use crate::text::tail;
 
 impl Repository<'_> {
@@ -51,7 +50,7 @@ impl Repository<'_> {
         let mut fields: Vec<_> = scopes.into_iter().map(|scope| ("scope", scope)).collect();
         fields.extend(parameter("service").map(|service| ("service", service)));
         let client = &self.client;
-        let response = retry(|| {
+        let response = self.reach(&realm, || {
             let request = match &credential {
                 Some(DockerCredential::IdentityToken(token)) => {
                     let grant = [("grant_type", "refresh_token"), ("refresh_token", token), ("client_id", "imgforge")];

@@ -13,7 +13,7 @@ use std::sync::{Mutex, OnceLock};
 use anyhow::{Context, Result, bail};
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::{Certificate, Method, StatusCode, header};
-use url::Url;
+use url::{Position, Url};
 
 pub use publish::Publisher;
 pub use pull::Whereabouts;
@@ -77,8 +77,7 @@ impl<'a> Repository<'a> {
         url: &Url,
         fill: impl Fn(RequestBuilder) -> Result<RequestBuilder>,
     ) -> Result<Response> {
-        retry(|| self.authorised(&method, url, |request| Ok(fill(request)?.send()?)))
-            .map_err(|error| self.unreachable(error))
+        self.reach(url, || self.authorised(&method, url, |request| Ok(fill(request)?.send()?)))
     }
 
     /// Replays a request with new credentials after a 401, since tokens expire during long uploads, and after a
@@ -122,14 +121,19 @@ impl<'a> Repository<'a> {
         Ok(self.uploader.get_or_init(|| uploader))
     }
 
-    fn unreachable(&self, error: anyhow::Error) -> anyhow::Error {
-        let registry = &self.reference.registry;
+    /// Sends a request to `url` through `retry`. The fault that remains is a `Failure`, which no caller tries again.
+    fn reach(&self, url: &Url, send: impl FnMut() -> Result<Response>) -> Result<Response> {
+        retry(send).map_err(|error| self.unreachable(url, error))
+    }
+
+    fn unreachable(&self, url: &Url, error: anyhow::Error) -> anyhow::Error {
+        let (registry, host) = (&self.reference.registry, &url[Position::BeforeHost..Position::AfterPort]);
         let hint = match is_untrusted(&error) {
             _ if !error.is::<reqwest::Error>() => return error,
             true => format!("put its CA in /etc/docker/certs.d/{registry}/ca.crt, or name a bundle with SSL_CERT_FILE"),
             false => "check the name and the network; a registry on plain HTTP needs --insecure-registry HOST".into(),
         };
-        Failure::failed(format!("cannot reach {registry}: {}", error.root_cause())).hint(hint).into()
+        Failure::failed(format!("cannot reach {host}: {}", error.root_cause())).hint(hint).into()
     }
 
     /// Turns any answer but a success into an error, in the registry's own words.

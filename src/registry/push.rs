@@ -10,7 +10,6 @@ use reqwest::{Method, StatusCode, header};
 use super::{Repository, location};
 use crate::digest::Digest;
 use crate::events::Task;
-use crate::net::retry;
 use crate::store::{DAMAGED, Store};
 
 /// An upload slower than this, in bytes a second, is taken to be dead.
@@ -52,12 +51,12 @@ impl Repository<'_> {
                 _ => self.uploader()?.send(&request.build()?, fs_err::File::open(store.blob_path(digest))?, *task),
             }
         };
-        let sent = retry(|| {
+        let sent = self.reach(&self.base, || {
             let mut url = location(&self.start_upload("")?)?;
             url.query_pairs_mut().append_pair("digest", &digest.to_string());
             self.authorised(&Method::PUT, &url, send)
         });
-        let sent = sent.map_err(|error| self.unreachable(error)).and_then(|it| self.expect(it, "push a blob to"));
+        let sent = sent.and_then(|it| self.expect(it, "push a blob to"));
         ensure!(sent.is_ok() || store.has_sound_blob(digest), "the blob {digest} {DAMAGED}");
         sent.map(|_| _ = self.net.uploaded.fetch_add(size, Ordering::Relaxed))
     }

@@ -143,3 +143,21 @@ fn a_download_resumes_where_it_was_cut_and_a_wrong_hash_is_never_used() {
     project.replace(&hash, &"0".repeat(64));
     project.run("build").exits(1).says("expected sha256:000");
 }
+
+#[test]
+fn a_server_that_hangs_up_is_asked_five_times() {
+    let asked = Arc::new(AtomicU8::new(0));
+    let count = asked.clone();
+    let mute = Server::resetting(move || _ = count.fetch_add(1, Ordering::Relaxed)).host;
+    let (file, bytes) = made_up::wheel("w", "1", "", &[]);
+    let project = made_up::project(vec![(file.clone(), bytes)]);
+    project.write("spec.lock", project.read("spec.lock").replace(&format!("path = \"packages/{file}\""), ""));
+    project.replace("[pip]", &format!("[pip]\nindex-url = 'http://{mute}'"));
+    project.run("build").exits(1).says(&format!("cannot fetch http://{mute}/w/"));
+    assert_eq!(asked.swap(0, Ordering::Relaxed), 5);
+
+    let challenge = format!("Bearer realm=\"http://{mute}/token\"");
+    let registry = Server::start(move |_| reply(401, &[("WWW-Authenticate", &challenge)], ""));
+    project.run(&format!("smoke {}/a:b", registry.host)).exits(1).says(&format!("cannot reach {mute}"));
+    assert_eq!(asked.load(Ordering::Relaxed), 5);
+}

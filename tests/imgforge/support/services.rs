@@ -106,14 +106,21 @@ impl Server {
 
     /// `answer` reads as much of the body as it likes.
     pub fn reading(mut answer: impl FnMut(&Request, &mut dyn Read) -> Vec<u8> + Send + 'static) -> Self {
+        Self::listening(move |stream| {
+            let bytes = read_request(&stream).map(|(request, mut body)| answer(&request, &mut body));
+            let _ = (&stream).write_all(&bytes.unwrap_or_default());
+        })
+    }
+
+    /// Resets each connection, by closing it with a request unread.
+    pub fn resetting(on_each: impl Fn() + Send + 'static) -> Self {
+        Self::listening(move |stream| stream.peek(&mut [0]).map_or((), |_| on_each()))
+    }
+
+    fn listening(serve: impl FnMut(TcpStream) + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let host = listener.local_addr().unwrap().to_string();
-        std::thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let bytes = read_request(&stream).map(|(request, mut body)| answer(&request, &mut body));
-                let _ = (&stream).write_all(&bytes.unwrap_or_default());
-            }
-        });
+        std::thread::spawn(move || listener.incoming().flatten().for_each(serve));
         Self { host }
     }
 
