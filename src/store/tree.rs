@@ -42,11 +42,15 @@ fn key(path: &Path) -> Digest {
     Digest::of_json(&("seal", path.file_name().map(|name| name.to_string_lossy())))
 }
 
-/// A sum, so that the order in which folders list their files does not matter.
+/// A sum, so that the order in which folders list their files does not matter. The sandbox maps one user and one group
+/// and cannot write in a folder of another's, so a tree that is no longer ours breaks its seal too.
 fn seal(root: &Path) -> u64 {
+    let us = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
     let one = |entry: walkdir::DirEntry| {
         let stat = entry.file_type().is_file().then(|| entry.path().symlink_metadata().ok()).flatten();
-        let numbers = stat.map_or([0; 3], |it| [it.size(), it.mtime() as u64, it.mtime_nsec() as u64]);
+        let numbers = stat.map_or([0; 4], |it| {
+            [it.size(), it.mtime() as u64, it.mtime_nsec() as u64, ((it.uid(), it.gid()) == us).into()]
+        });
         let name = entry.path().strip_prefix(root).unwrap_or(root).as_os_str().as_encoded_bytes();
         u64::from(crc32fast::hash(&[name, numbers.map(u64::to_le_bytes).as_flattened()].concat()))
     };

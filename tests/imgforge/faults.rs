@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{OLD, Outcome, PROGRAM, Project, made_up, noise};
+use crate::support::{OLD, Outcome, PROGRAM, Project, SMALL, made_up, noise};
 
 /// Writing the image out reads every blob.
 const BUILD: &str = "build --json -o oci-archive:out.tar";
@@ -81,6 +81,17 @@ fn each_kind_of_file_in_the_cache_may_be_cut_changed_or_lost() {
             assert!(std::fs::read(project.path("out.tar")).unwrap() == archive, "{area}");
         }
     }
+}
+
+#[test]
+#[ignore = "needs the package registries, the sandbox, and root or a second group"]
+fn a_cache_that_has_changed_hands_still_runs() {
+    let project = Project::new(SMALL);
+    let run = "run --runtime sandbox -- touch /etc/new";
+    project.run(run).ok();
+    let other = "$({ id -G | xargs -n1; echo 12345; } | grep -vxm1 $(id -g))";
+    project.shell(&format!("chgrp -hR {other} ../cache/v1/trees")).ok();
+    project.run(run).ok();
 }
 
 #[test]
