@@ -31,7 +31,7 @@ pub(super) fn root(forge: &Forge, security: bool) -> Result<Url> {
 
 /// One suite's list of packages, as its signed release file names it.
 pub(super) struct List {
-    root: Url,
+    pub root: Url,
     suite: &'static str,
     pub digest: Digest,
     size: u64,

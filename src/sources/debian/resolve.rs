@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use deb822_fast::Paragraph;
-use url::Url;
 
 use super::archive::{List, SUITES, list, paragraphs, root};
 use crate::digest::Digest;
@@ -24,7 +23,8 @@ struct Entry {
     depends: String,
     provides: String,
     essential: bool,
-    security: bool,
+    /// Which of the lists it is from.
+    list: usize,
 }
 
 pub fn base_packages(forge: &Forge) -> Result<Vec<Package>> {
@@ -34,18 +34,17 @@ pub fn base_packages(forge: &Forge) -> Result<Vec<Package>> {
             .map(|&(suite, security)| list(forge, root(forge, security)?, suite))
             .collect::<Result<Vec<_>>>()?;
         // The lists change every few days, and take seconds to read.
-        let digests: Vec<Digest> = lists.iter().map(|list| list.digest).collect();
-        let roots = [root(forge, false)?, root(forge, true)?].map(|root| without_credentials(&root));
-        let key = Digest::of_json(&("base packages", env!("CARGO_PKG_VERSION"), WANTED, digests, &roots));
-        forge.store.remember(&key, || choose(forge, &lists, &roots))
+        let sources: Vec<_> = lists.iter().map(|list| (list.digest, without_credentials(&list.root))).collect();
+        let key = Digest::of_json(&("base packages", env!("CARGO_PKG_VERSION"), WANTED, sources));
+        forge.store.remember(&key, || choose(forge, &lists))
     })
 }
 
-fn choose(forge: &Forge, lists: &[List], roots: &[Url; 2]) -> Result<Vec<Package>> {
+fn choose(forge: &Forge, lists: &[List]) -> Result<Vec<Package>> {
     let mut entries: BTreeMap<String, Entry> = BTreeMap::new();
-    for (list, (_, security)) in lists.iter().zip(SUITES) {
+    for (index, list) in lists.iter().enumerate() {
         for paragraph in paragraphs(forge, list)? {
-            let (name, entry) = entry(&paragraph?, security);
+            let (name, entry) = entry(&paragraph?, index);
             let parse = |entry: &Entry| entry.version.parse::<debversion::Version>().ok();
             if entries.get(&name).is_none_or(|known| parse(known) < parse(&entry)) {
                 entries.insert(name, entry);
@@ -60,14 +59,14 @@ fn choose(forge: &Forge, lists: &[List], roots: &[Url; 2]) -> Result<Vec<Package
             file: entry.path.rsplit('/').next().unwrap_or_default().to_owned(),
             sha256: entry.sha256.parse()?,
             size: entry.size.parse()?,
-            url: Some(under(&roots[usize::from(entry.security)], &entry.path)?),
+            url: Some(under(&without_credentials(&lists[entry.list].root), &entry.path)?),
             ..Package::default()
         })
     };
     closure(&entries)?.into_iter().map(package).collect()
 }
 
-fn entry(paragraph: &Paragraph, security: bool) -> (String, Entry) {
+fn entry(paragraph: &Paragraph, list: usize) -> (String, Entry) {
     let field = |name| paragraph.get(name).unwrap_or_default().to_owned();
     let entry = Entry {
         version: field("Version"),
@@ -77,7 +76,7 @@ fn entry(paragraph: &Paragraph, security: bool) -> (String, Entry) {
         depends: format!("{},{}", field("Pre-Depends"), field("Depends")),
         provides: field("Provides"),
         essential: field("Essential") == "yes",
-        security,
+        list,
     };
     (field("Package"), entry)
 }
