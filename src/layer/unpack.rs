@@ -88,15 +88,15 @@ fn make_folders(root: &Path, path: &str) -> Result<PathBuf> {
     let mut folder = root.to_owned();
     for part in path.split('/').filter(|part| !part.is_empty()) {
         folder.push(part);
-        let was_hidden = take_whiteout(&folder)?;
-        match folder.symlink_metadata() {
-            Ok(metadata) => ensure!(metadata.is_dir(), "`{path}` passes through `{part}`, which is not a folder"),
-            Err(_) => {
-                fs_err::create_dir(&folder)?;
-                set_mode(&folder, 0o755)?;
-                was_hidden.then(|| make_opaque(&folder)).transpose()?;
-            }
+        let found = folder.symlink_metadata();
+        if found.as_ref().is_ok_and(|it| it.is_dir()) {
+            continue;
         }
+        let was_hidden = take_whiteout(&folder)?;
+        ensure!(was_hidden || found.is_err(), "`{path}` passes through `{part}`, which is not a folder");
+        fs_err::create_dir(&folder)?;
+        set_mode(&folder, 0o755)?;
+        was_hidden.then(|| make_opaque(&folder)).transpose()?;
     }
     Ok(folder)
 }
