@@ -35,8 +35,10 @@ fn an_index_gives_its_plain_amd64_image_whatever_comes_before_it() {
         entry[key] = value;
         entry
     };
+    let mut artifact = other("artifactType", json!("application/spdx+json"));
+    artifact["platform"] = image["platform"].clone();
     let entries = [
-        other("artifactType", json!("application/spdx+json")),
+        artifact,
         other("platform", json!({ "os": "linux", "architecture": "arm64" })),
         other("platform", json!({ "os": "linux", "architecture": "amd64", "variant": "v3" })),
         image.clone(),
