@@ -16,7 +16,7 @@ use crate::lockfile::Package;
 use crate::net::{Expected, Net};
 use crate::store::Store;
 use crate::util::digest::Digest;
-use crate::util::error::{ErrorKind, Failure, kind_of};
+use crate::util::error::{ErrorKind, Failure, failure_of, kind_of};
 use crate::util::once::OnceMap;
 use crate::util::scheduler::Scheduler;
 
@@ -132,20 +132,31 @@ impl Fetcher {
                 tried.push(url);
             }
         }
-        let why = if faults.is_empty() {
-            "no index lists it".to_owned()
-        } else {
-            faults.join("; ")
-        };
-        let hint = "if the file has been withdrawn or replaced, run `imgforge lock --update`";
-        bail!(Failure::failed(why).hint(hint))
+        bail!(found_nowhere(&faults))
     }
 }
 
-/// The words for a fault that another mirror may not have. One of this machine's stays an error.
-fn fault_of_mirror(error: anyhow::Error) -> Result<String> {
+/// Tells each mirror's fault, with its next step. A fault without one may be a file that is gone.
+fn found_nowhere(faults: &[anyhow::Error]) -> Failure {
+    let gone = "if the file has been withdrawn or replaced, run `imgforge lock --update`";
+    if faults.is_empty() {
+        return Failure::failed("no index lists it").hint(gone);
+    }
+    let causes: Vec<String> = faults.iter().map(|fault| format!("{fault:#}")).collect();
+    let mut failure = Failure::failed(causes.join("; "));
+    for fault in faults {
+        failure = match failure_of(fault) {
+            Some(_) => failure.hints_from(fault),
+            None => failure.hint(gone),
+        };
+    }
+    failure
+}
+
+/// Passes a fault that another mirror may not have. One of this machine's stays an error.
+fn fault_of_mirror(error: anyhow::Error) -> Result<anyhow::Error> {
     match kind_of(&error) {
         ErrorKind::DiskFull | ErrorKind::Cancelled | ErrorKind::CacheDamaged => Err(error),
-        _ => Ok(format!("{error:#}")),
+        _ => Ok(error),
     }
 }

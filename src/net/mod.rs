@@ -25,7 +25,7 @@ use watch::{Warned, Watch, Watched};
 
 use crate::store::Store;
 use crate::util::digest::{BUFFER, Digest};
-use crate::util::error::Failure;
+use crate::util::error::{ErrorKind, Failure, kind_of};
 use crate::util::events::Task;
 use crate::util::urls::{loggable, without_credentials};
 
@@ -124,7 +124,7 @@ impl Net {
             }
             self.send(request)
         };
-        let response = retry(request).with_context(|| format!("cannot fetch {shown}"))?;
+        let response = retry(request).map_err(|error| unreachable(&shown, error))?;
         match response.status() {
             StatusCode::NOT_FOUND | StatusCode::GONE => Ok(None),
             status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => bail!(
@@ -239,6 +239,16 @@ impl Net {
             std::thread::sleep(retry::FIRST_PAUSE * fruitless);
         }
     }
+}
+
+/// Adds the next step to the fault of a request that got no answer.
+fn unreachable(url: &Url, error: anyhow::Error) -> anyhow::Error {
+    let hint = if kind_of(&error) == ErrorKind::UntrustedCertificate {
+        "name a bundle that has this host's CA with SSL_CERT_FILE"
+    } else {
+        "check the name, the network and https_proxy; a slow server needs --network-timeout SECONDS"
+    };
+    error.context(Failure::failed(format!("cannot fetch {url}")).hint(hint))
 }
 
 pub struct Document {

@@ -133,8 +133,18 @@ impl Failure {
         self
     }
 
+    /// Takes over the next steps of an error that this one wraps or retells.
+    pub fn hints_from(mut self, error: &anyhow::Error) -> Self {
+        for hint in failure_of(error).iter().flat_map(|failure| &failure.hints) {
+            self.add_hint(hint.clone());
+        }
+        self
+    }
+
     pub fn add_hint(&mut self, hint: String) {
-        self.hints.push(hint);
+        if !self.hints.contains(&hint) {
+            self.hints.push(hint);
+        }
     }
 
     fn render(&self, title: &str) -> String {
@@ -240,7 +250,7 @@ pub fn has_io_kind(error: &anyhow::Error, kind: io::ErrorKind) -> bool {
 }
 
 /// The outermost `Failure`, which may be the context of another error.
-fn failure_of(error: &anyhow::Error) -> Option<&Failure> {
+pub fn failure_of(error: &anyhow::Error) -> Option<&Failure> {
     error
         .downcast_ref()
         .or_else(|| failure_of(&error.downcast_ref::<SharedError>()?.0))

@@ -86,6 +86,7 @@ fn a_debian_mirror_that_hangs_up_is_named_with_the_way_to_choose_another() {
         .run("lock")
         .exits(1)
         .says(&url)
+        .says("--network-timeout")
         .says("IMGFORGE_DEBIAN_MIRROR");
 }
 

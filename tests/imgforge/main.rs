@@ -33,6 +33,7 @@ mod matrix;
 mod model;
 mod moved_tags;
 mod needed_checks;
+mod next_steps;
 mod old_release;
 mod old_stacks;
 mod ops;

@@ -10,7 +10,7 @@ use url::Url;
 use crate::fetch::Fetcher;
 use crate::layer::decode_by_name;
 use crate::lockfile::Package;
-use crate::net::{Expected, under};
+use crate::net::{Expected, is_unanswered, under};
 use crate::util::digest::Digest;
 use crate::util::error::Failure;
 use crate::util::events;
@@ -75,13 +75,14 @@ pub(super) fn list(fetcher: &Fetcher, root: Url, suite: &'static str) -> Result<
     })
 }
 
-/// A `Failure` already has its own next step.
+/// A `Failure` already has its own next step, which is enough where the mirror has answered.
 fn suggest_a_mirror(error: anyhow::Error) -> anyhow::Error {
-    if error.is::<Failure>() {
+    if error.is::<Failure>() && !is_unanswered(&error) {
         return error;
     }
-    let hint = "check the network, or name a mirror in `base.mirror` or IMGFORGE_DEBIAN_MIRROR";
-    error.context(Failure::failed("cannot read Debian's archive").hint(hint))
+    let hint = "name another mirror in `base.mirror` or IMGFORGE_DEBIAN_MIRROR";
+    let failure = Failure::failed("cannot read Debian's archive").hints_from(&error);
+    error.context(failure.hint(hint))
 }
 
 pub(super) fn paragraphs(

@@ -1,0 +1,39 @@
+//! A download that fails names the next step that fits its cause.
+
+use crate::support::made_up::{self, wheel};
+use crate::support::services::{Server, reply};
+
+/// The hints of a build that must get a locked wheel from `index`.
+fn hints_from(index: &Server) -> String {
+    let (file, bytes) = wheel("w", "1", "", &[]);
+    let project = made_up::project(vec![(file.clone(), bytes)]);
+    let in_the_project = format!("path = \"packages/{file}\"");
+    let on_the_index = format!("url = \"http://{}/{file}\"", index.host);
+    let lock = project.read("spec.lock");
+    project.write("spec.lock", lock.replace(&in_the_project, &on_the_index));
+    let table = format!("[pip]\nindex-url = 'http://{}'", index.host);
+    project.replace("[pip]", &table);
+    let failed = project.run("build").exits(1);
+    let lines = failed.stderr.lines();
+    let hints: Vec<&str> = lines.filter(|line| line.starts_with("hint:")).collect();
+    assert_eq!(hints.len(), 1, "{}", failed.stderr);
+    hints.concat()
+}
+
+#[test]
+fn an_index_that_hangs_up_points_at_the_network() {
+    let hints = hints_from(&Server::resetting(|| ()));
+    assert!(hints.contains("--network-timeout"), "{hints}");
+}
+
+#[test]
+fn an_index_that_wants_a_login_points_at_netrc() {
+    let hints = hints_from(&Server::start(|_| reply(401, &[], "")));
+    assert!(hints.contains("~/.netrc"), "{hints}");
+}
+
+#[test]
+fn a_file_that_is_gone_points_at_a_new_lock() {
+    let hints = hints_from(&Server::start(|_| reply(404, &[], "")));
+    assert!(hints.contains("imgforge lock --update"), "{hints}");
+}
