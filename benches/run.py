@@ -104,7 +104,7 @@ def measure_imgforge(project: Project, url: str, tag: str, is_first: bool) -> di
     project.start_cold(url)
     with mock.patch.dict(os.environ, PIP_INDEX_URL=url):
         cold = project.run(*push, "--locked")
-    found = {COLD: cold.seconds, "Peak memory of that build, MB": cold.megabytes}
+    found = {COLD: cold.seconds, "Peak memory of the cold build, MB": cold.megabytes}
     os.sync()
     found[PIN] = statistics.median(map(pinned, PINS[1:]))
     found[EDIT] = median(edited)
