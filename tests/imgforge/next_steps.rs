@@ -6,13 +6,8 @@ use crate::support::services::{Server, reply};
 /// The hints of a build that must get a locked wheel from `index`.
 fn hints_from(index: &Server) -> String {
     let (file, bytes) = wheel("w", "1", "", &[]);
-    let project = made_up::project(vec![(file.clone(), bytes)]);
-    let in_the_project = format!("path = \"packages/{file}\"");
-    let on_the_index = format!("url = \"http://{}/{file}\"", index.host);
-    let lock = project.read("spec.lock");
-    project.write("spec.lock", lock.replace(&in_the_project, &on_the_index));
-    let table = format!("[pip]\nindex-url = 'http://{}'", index.host);
-    project.replace("[pip]", &table);
+    let url = format!("http://{}/{file}", index.host);
+    let project = made_up::project_on_index((file, bytes), &index.host, Some(&url));
     let failed = project.run("build").exits(1);
     let lines = failed.stderr.lines();
     let hints: Vec<&str> = lines.filter(|line| line.starts_with("hint:")).collect();

@@ -125,28 +125,18 @@ fn an_identity_token_asks_for_all_its_scopes_in_one_field() {
 /// short.
 fn build_from(kind: &'static str, page: &str) -> Outcome {
     let (file, bytes) = wheel("w", "1", "", &[]);
-    let project = made_up::project(vec![(file.clone(), bytes.clone())]);
-    project.write(
-        "spec.lock",
-        project
-            .read("spec.lock")
-            .replace(&format!("path = \"packages/{file}\""), ""),
-    );
+    let served = bytes.clone();
     let (page, mut asked) = (page.replace("FILE", &file), 0);
     let index = Server::start(move |request| {
         asked += 1;
         let whole = reply(200, &[("Content-Type", kind)], &page);
         match request.url.as_str() {
             "/w/" => whole[..whole.len() - usize::from(asked == 1)].to_vec(),
-            url if url.starts_with("/files/") => reply(200, &[], &bytes),
+            url if url.starts_with("/files/") => reply(200, &[], &served),
             _ => reply(404, &[], ""),
         }
     });
-    project.replace(
-        "[pip]",
-        &format!("[pip]\nindex-url = 'http://{}'", index.host),
-    );
-    project.run("build")
+    made_up::project_on_index((file, bytes), &index.host, None).run("build")
 }
 
 #[test]

@@ -209,15 +209,7 @@ fn a_server_that_hangs_up_is_asked_five_times() {
     let asked = Arc::new(AtomicU8::new(0));
     let count = asked.clone();
     let mute = Server::resetting(move || _ = count.fetch_add(1, Ordering::Relaxed)).host;
-    let (file, bytes) = made_up::wheel("w", "1", "", &[]);
-    let project = made_up::project(vec![(file.clone(), bytes)]);
-    project.write(
-        "spec.lock",
-        project
-            .read("spec.lock")
-            .replace(&format!("path = \"packages/{file}\""), ""),
-    );
-    project.replace("[pip]", &format!("[pip]\nindex-url = 'http://{mute}'"));
+    let project = made_up::project_on_index(made_up::wheel("w", "1", "", &[]), &mute, None);
     project
         .run("build")
         .exits(1)

@@ -195,3 +195,17 @@ cxx-standard = 17
     project.write("spec.lock", lock);
     project
 }
+
+/// A project whose one wheel of its own must come from the index at `host`. The lock has `url` for
+/// it, or else no place at all.
+pub fn project_on_index(wheel: (String, Vec<u8>), host: &str, url: Option<&str>) -> Project {
+    let in_the_project = format!("path = \"packages/{}\"", wheel.0);
+    let place = url
+        .map(|url| format!("url = \"{url}\""))
+        .unwrap_or_default();
+    let project = project(vec![wheel]);
+    let lock = project.read("spec.lock");
+    project.write("spec.lock", lock.replace(&in_the_project, &place));
+    project.replace("[pip]", &format!("[pip]\nindex-url = 'http://{host}'"));
+    project
+}
