@@ -1,5 +1,6 @@
 //! The compatibility table, and the solver that picks a stack from it.
 
+mod ceiling;
 mod check;
 mod choices;
 pub mod facts;
@@ -15,6 +16,7 @@ mod wants;
 #[cfg(test)]
 mod tests;
 
+pub use ceiling::Ceiling;
 pub use check::Comparison;
 pub use choices::{Choice, choices, prefer, solve};
 pub use gpu::{Fit, Target};

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use jiff::civil::Date;
 use pep440_rs::{Version, VersionSpecifiers};
+use pep508_rs::PackageName;
 use serde::{Deserialize, Serialize};
 
 use super::gpu::{Cards, Target};
@@ -34,6 +35,9 @@ pub struct CompatTable {
     pub gpus: BTreeMap<Dotted, Cards>,
     #[serde(rename = "rule")]
     pub rules: Vec<Rule>,
+    /// By TensorFlow's minor and a tied package's name, the newest minor that has passed the gate.
+    #[serde(default)]
+    pub(super) passed: BTreeMap<Dotted, BTreeMap<PackageName, Dotted>>,
     pub series: Vec<Series>,
 }
 
@@ -49,6 +53,8 @@ pub struct Behaviour {
     known_cudnn: Vec<KnownCudnn>,
     #[serde(default)]
     pub companions: Vec<String>,
+    #[serde(default)]
+    pub(super) tied: Vec<PackageName>,
     compilers: Vec<Compiler>,
 }
 

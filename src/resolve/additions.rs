@@ -44,6 +44,7 @@ pub fn additions(
         table,
         old: &Locks::from([(spec.variant.clone(), lock.clone())]),
         freed: Vec::new(),
+        updates_all: false,
     };
     let request = request::of(sources, &wider)?;
     let locks = updater.choose_all(&[wider], &[request])?;

@@ -55,6 +55,7 @@ impl Attempt<'_> {
                 .map(|name| (name.clone(), tensorflow.to_string()))
                 .collect(),
             exclude_newer: exclude_newer.map(|time| time.get_ref().0),
+            ceilings: super::ceilings::in_force(self.table, self.spec, tensorflow),
             ..PipRequest::default()
         };
         match self.spec.stack.tensorflow.get_ref() {

@@ -3,6 +3,7 @@
 mod additions;
 mod attempt;
 mod base;
+mod ceilings;
 mod compiler;
 mod conflicts;
 mod cuda;

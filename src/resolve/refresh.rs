@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 
 use super::updater::LockUpdater;
-use super::{cuda, request};
+use super::{ceilings, cuda, request};
 use crate::compat::{CompatTable, choices};
 use crate::lockfile::{self, Lock, Locks};
 use crate::packages::{Sources, pypi};
@@ -86,6 +86,7 @@ pub fn refresh(
                 table,
                 old: if *update == Update::All { &none } else { &old },
                 freed: freed(&old, update)?,
+                updates_all: *update == Update::All,
             };
             let new = updater.choose_all(&specs, &requests)?;
             if new != old {
@@ -106,6 +107,9 @@ pub fn refresh(
             }
         }
         for warning in cuda::warnings(table, &spec, &lock) {
+            events::warn(warning);
+        }
+        for warning in ceilings::exceeded(table, &lock) {
             events::warn(warning);
         }
         Ok(Variant { spec, lock })

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::attempt::Attempt;
 use super::packages::PipResolver;
 use super::search::{self, Search};
-use super::{base, compiler, cuda, python, stack};
+use super::{base, ceilings, compiler, cuda, python, stack};
 use crate::compat::{CompatTable, CudaFrom, Stack, Wants, choices};
 use crate::lockfile::{self, Base, Lock, LockRequest, Locks, Package};
 use crate::packages::{BuildEnv, Sources, conda, pypi};
@@ -20,6 +20,8 @@ pub struct LockUpdater<'a> {
     pub old: &'a Locks,
     /// The names that may move.
     pub freed: Vec<String>,
+    /// Whether the user has asked for the newest of everything.
+    pub updates_all: bool,
 }
 
 impl LockUpdater<'_> {
@@ -109,6 +111,10 @@ impl LockUpdater<'_> {
                 events::warn(warning);
             }
             attempt.survey.report(spec, &lock.pip);
+            let is_updated = |name: &str| self.updates_all || self.is_freed(name);
+            for line in ceilings::held_back(attempt, &lock, is_updated)? {
+                events::note(line);
+            }
             Ok(lock)
         })
     }

@@ -93,6 +93,12 @@ pub fn why(sources: &Sources, table: &CompatTable, variant: &Variant, name: &str
             .extend(lines.map(|line| format!("{} has {}, as {role}", line.place, line.value)));
     }
     why.held_by.extend(rules(table, variant, is_it));
+    let version = package.version.parse()?;
+    for ceiling in table.ceilings(&lock.stack.tensorflow) {
+        if ceiling.name.as_ref() == name && ceiling.allows(&version) {
+            why.held_by.push(ceiling.to_string());
+        }
+    }
     why.held_by.extend(
         spec.stack
             .as_of

@@ -34,6 +34,7 @@ pub use uv_command::Machine;
 pub use wheel::{installed, installed_without};
 
 use super::BuildEnv;
+use crate::compat::Ceiling;
 use crate::lockfile::Package;
 use crate::util::names::normalise;
 use crate::util::version::Dotted;
@@ -43,6 +44,8 @@ pub struct PipRequest {
     pub requirements: Vec<String>,
     /// Bounds on packages, if they are installed.
     pub constraints: Vec<String>,
+    /// Like constraints, but each gives way where nothing else meets the request.
+    pub ceilings: Vec<Ceiling>,
     /// Packages by path or URL, which are required too.
     pub local: Vec<Package>,
     /// Names and versions to keep where they fit.

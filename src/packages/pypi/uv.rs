@@ -15,6 +15,7 @@ use super::index::{IndexFile, file_at, file_name, files, write_private};
 use super::tags::sdist_name;
 use super::uv_command::{self, Machine};
 use super::{Conflict, PipRequest, PipResolution, Unbuilt, WheelName, relock, sdist, stub};
+use crate::compat::Ceiling;
 use crate::lockfile::Package;
 use crate::packages::BuildEnv;
 use crate::store::Scratch;
@@ -125,13 +126,8 @@ impl<'a> Desk<'a> {
             let url = Url::from_file_path(path).expect("the store's path is absolute");
             requirements.push(format!("{name} @ {url}"));
         }
-        for (file, lines) in [
-            ("requirements.in", &requirements),
-            ("constraints.in", &request.constraints),
-            ("overrides.in", &request.overrides),
-        ] {
-            fs_err::write(folder.join(file), lines.join("\n"))?;
-        }
+        fs_err::write(folder.join("requirements.in"), requirements.join("\n"))?;
+        fs_err::write(folder.join("overrides.in"), request.overrides.join("\n"))?;
         let built = request
             .locked
             .iter()
@@ -146,12 +142,45 @@ impl<'a> Desk<'a> {
         self.scratch.path().join("links")
     }
 
-    /// Asks uv, and again with stubs for each package that it lacks a wheel of.
+    /// Asks uv, under as many of the ceilings as the request can meet.
     fn compile(&mut self) -> Result<Result<Vec<Table>, Conflict>> {
+        let all = &self.request.ceilings;
+        let is_named =
+            |conflict: &Conflict| all.iter().any(|it| conflict.mentions(it.name.as_ref()));
+        match self.compile_under(all)? {
+            Err(conflict) if is_named(&conflict) => {}
+            answer => return Ok(answer),
+        }
+        let mut chosen = match self.compile_under(&[])? {
+            Ok(chosen) => chosen,
+            conflict => return Ok(conflict),
+        };
+        let mut kept = Vec::new();
+        for ceiling in all {
+            kept.push(ceiling.clone());
+            let is_past = |(name, version): (String, Version)| {
+                name == ceiling.name.as_ref() && !ceiling.allows(&version)
+            };
+            if !chosen.iter().map(name_and_version).any(is_past) {
+                continue;
+            }
+            match self.compile_under(&kept)? {
+                Ok(lower) => chosen = lower,
+                Err(_) => drop(kept.pop()),
+            }
+        }
+        Ok(Ok(chosen))
+    }
+
+    /// Asks uv, and again with stubs for each package that it lacks a wheel of.
+    fn compile_under(&mut self, ceilings: &[Ceiling]) -> Result<Result<Vec<Table>, Conflict>> {
         static NO_WHEEL: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"Wheels are required for `([^`]+)`").unwrap());
         loop {
-            let request = self.preferring_stubs();
+            let request = PipRequest {
+                ceilings: ceilings.to_vec(),
+                ..self.preferring_stubs()
+            };
             let said = match uv_command::compile(self.machine, &request, self.scratch.path())? {
                 Ok(chosen) => return Ok(Ok(chosen)),
                 Err(said) => said,

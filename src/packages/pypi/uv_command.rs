@@ -38,6 +38,7 @@ pub(super) fn compile(
     folder: &Path,
 ) -> Result<Result<Vec<Table>, String>> {
     write_preferences(request, folder)?;
+    write_constraints(request, folder)?;
     let glibc = machine.glibc.minor();
     // Recent wheels need 2.27, so that base is shown those for 2.28 too. Any that do not fit are
     // refused later.
@@ -101,6 +102,12 @@ pub(super) fn account(said: &str) -> Conflict {
         .map(|line| line.trim_start_matches("cause: "))
         .collect();
     Conflict(lines.join("\n").replace(&super::stub::version(""), ""))
+}
+
+fn write_constraints(request: &PipRequest, folder: &Path) -> Result<()> {
+    let mut lines = request.constraints.clone();
+    lines.extend(request.ceilings.iter().map(|it| it.bound().to_string()));
+    Ok(fs_err::write(folder.join("constraints.in"), lines.join("\n"))?)
 }
 
 /// uv keeps the versions that it finds in its output file.
