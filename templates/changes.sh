@@ -25,5 +25,5 @@ sleep 0.02
 list $work/after "after this step" -true
 LC_ALL=C comm -z -23 $work/before $work/after >$work/removed || lacks comm "in this image"
 list $work/changed "after this step" -cnewer $work/start ! -path /
-tar --create --directory=/ --no-recursion --null --files-from=$work/changed ${work#/}/removed >&3 ||
+tar --create --numeric-owner --directory=/ --no-recursion --null --files-from=$work/changed ${work#/}/removed >&3 ||
     lacks tar "in this image"

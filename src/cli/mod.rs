@@ -26,6 +26,7 @@ mod push;
 mod render;
 mod run;
 mod sbom;
+mod signals;
 mod size;
 mod smoke;
 mod solve;
@@ -100,9 +101,6 @@ enum Command {
     Generate(generate::Generate),
 }
 
-/// As a shell reports a program that Ctrl-C has ended.
-const INTERRUPTED: i32 = 130;
-
 pub fn main() -> ExitCode {
     #[cfg(target_env = "gnu")]
     give_back_large_buffers();
@@ -134,7 +132,7 @@ fn run(Cli { command, global }: Cli) -> Result<u8> {
     if global.verbose {
         log::start();
     }
-    interrupt::when_first_needed(handle_signals);
+    interrupt::when_first_needed(signals::handle);
     match command {
         Command::Run(run) => return run.run(&global),
         Command::Init(command) => command.run(&global)?,
@@ -158,14 +156,6 @@ fn run(Cli { command, global }: Cli) -> Result<u8> {
         Command::Generate(command) => command.run(&global)?,
     }
     Ok(0)
-}
-
-fn handle_signals() {
-    let handler = || {
-        interrupt::clean_up();
-        std::process::exit(INTERRUPTED);
-    };
-    ctrlc::set_handler(handler).expect("no other handler is set");
 }
 
 fn fail(error: anyhow::Error) -> u8 {

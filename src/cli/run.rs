@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::flags::{Global, SUBJECT_HELP};
 use crate::pipeline::{self, Gpus, Mount, RunOptions, Subject};
@@ -34,8 +34,11 @@ pub struct Run {
     /// Add a Python package for this run, fitted to the lock
     #[arg(long, value_name = "PACKAGE")]
     with: Vec<String>,
-    /// Docker's -i, -t and --rm, which always hold
-    #[arg(short, long = "interactive", short_alias = 't', aliases = ["tty", "rm"], action = clap::ArgAction::Count, hide = true)]
+    /// Discard the files that the job writes outside its mounts, which otherwise go to .imgforge/runs
+    #[arg(long)]
+    rm: bool,
+    /// Docker's -i and -t, which always hold
+    #[arg(short, long = "interactive", short_alias = 't', alias = "tty", action = clap::ArgAction::Count, hide = true)]
     i: u8,
     /// Run as this user, in place of the image's
     #[arg(long, short, value_name = "USER[:GROUP]")]
@@ -46,17 +49,20 @@ pub struct Run {
 }
 
 fn mount(text: &str) -> Result<Mount> {
-    let (places, read_only) = text
-        .strip_suffix(":ro")
-        .map_or((text.trim_end_matches(":rw"), false), |rest| (rest, true));
-    let (host, inside) = places
+    /// Docker's options that change nothing here: labels for SELinux, and the caching of macOS.
+    const MOOT: [&str; 6] = ["rw", "z", "Z", "cached", "delegated", "consistent"];
+    let (host, rest) = text
         .rsplit_once(":/")
         .context("write HOST:/INSIDE, or HOST:/INSIDE:ro")?;
-    let host = std::path::absolute(host)?;
+    let (inside, options) = rest.split_once(':').unwrap_or((rest, "rw"));
+    let options: Vec<&str> = options.split(',').collect();
+    if let Some(option) = options.iter().find(|it| **it != "ro" && !MOOT.contains(it)) {
+        bail!("`{option}` is not an option of a mount; write HOST:/INSIDE, or HOST:/INSIDE:ro");
+    }
     Ok(Mount {
-        host,
+        host: std::path::absolute(host)?,
         inside: format!("/{inside}"),
-        read_only,
+        read_only: options.contains(&"ro"),
     })
 }
 
@@ -130,6 +136,7 @@ impl Run {
             mounts: self.mount.clone(),
             publish: self.publish.clone(),
             user: self.user.clone(),
+            discard: self.rm,
         };
         Ok(pipeline::run(&global.session()?, &self.subject, &options)? as u8)
     }

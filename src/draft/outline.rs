@@ -71,11 +71,7 @@ impl Outline {
         if let Some(packages) = array("packages", &self.apt) {
             lines.extend(["\n[apt]".into(), packages]);
         }
-        lines.extend([
-            "\n[app]".into(),
-            string("source", "."),
-            "gitignore = true".into(),
-        ]);
+        lines.extend(["\n[app]".into(), string("source", ".")]);
         let example = r#"# command = ["python", "train.py"]"#;
         lines.push(array("command", &self.command).unwrap_or(example.into()));
         lines.join("\n") + "\n"

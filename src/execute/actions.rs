@@ -2,14 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use super::Executor;
-use crate::layer::{FileTree, Node, Rootfs, Zip, decode_by_name};
+use crate::layer::{Access, FileTree, Owner, Rootfs};
 use crate::lockfile::Package;
 use crate::packages::{conda, pypi};
-use crate::plan::{Action, FileOrigin, FileSource, StepId};
-use crate::util::error::Failure;
+use crate::plan::{Action, StepId};
 use crate::util::image_paths::APP;
 use crate::util::parallel;
 use crate::util::scheduler::DOWNLOADS;
@@ -35,11 +34,12 @@ impl Executor<'_> {
             Action::Wheels(packages) => self.wheels(packages),
             Action::Projects(packages, app) => self.projects(packages, app),
             Action::Bytecode(packages) => self.bytecode(&step.name, packages),
-            Action::Files(sources) => self.keep_listing(step, self.user_files(sources)?),
-            Action::Links => self.links(step),
+            Action::Files(sources) => self.keep_listing(step, self.user_files(id, sources)?),
+            Action::Links => self.links(id),
             Action::Ops(ops) => self.ops(ops),
             Action::Run(run) => self.run(step, run),
-            Action::Ready(files) => self.ready(files),
+            Action::Owners(sources) => self.run(step, &self.chown_step(sources)?),
+            Action::Ready(files, owner) => self.ready(id, files, owner.as_deref()),
         }
     }
 
@@ -67,73 +67,58 @@ impl Executor<'_> {
         parallel::map(packages, DOWNLOADS, |package| {
             pypi::wheel_of(self.env, package)
         })?;
+        self.refuse_credentials(packages)?;
         pypi::installed_without(self.env, packages, &self.plan.slim.cut(packages))
     }
 
-    fn user_files(&self, sources: &[FileSource]) -> Result<FileTree> {
-        let base = self.env.base_files()?;
-        let mut files = FileTree::default();
-        for source in sources {
-            self.add_source(source, &base, &mut files)?;
-        }
-        on_base(&base, files)
+    /// What a step's folders take their owners and modes from.
+    pub(super) fn ground(&self, id: StepId) -> Result<Rootfs> {
+        let layers = self.layers(&self.plan.access_steps(id))?;
+        Rootfs::of(self.env.sources.store(), &layers)
     }
 
-    fn add_source(&self, source: &FileSource, base: &Rootfs, files: &mut FileTree) -> Result<()> {
-        let FileSource { name, dest, .. } = source;
-        let fetcher = &self.env.sources.fetcher;
-        let under_dest = |path: &str| Some(format!("{dest}/{path}"));
-        let (path, node) = match &source.origin {
-            FileOrigin::Folder(tree) => return files.merge(tree.clone(), under_dest),
-            FileOrigin::File(path, node) => (path.clone(), node.clone()),
-            FileOrigin::Url(url) => {
-                let path = fetcher.fetch_url(url, &source.hash)?;
-                let node = Node::from_host(&path)?.context("a download is not a file")?;
-                (path, node)
-            }
-        };
-        if !source.extract {
-            let is_folder =
-                dest.ends_with('/') || base.find(dest).is_some_and(|found| found.host().is_dir());
-            let place = if is_folder {
-                &format!("{dest}/{name}")
-            } else {
-                dest
-            };
-            return files.insert(place, node);
-        }
-        let extracted = match decode_by_name(name, fs_err::File::open(&path)?)? {
-            Some(tar) => FileTree::from_tar(&fetcher.store, tar, |_| true),
-            None if name.to_lowercase().ends_with(".zip") => {
-                Zip::open(&path).and_then(|zip| zip.contents())
-            }
-            None => {
-                let hint = "archives are .tar, .tar.gz, .tar.xz, .tar.bz2, .tar.zst or .zip";
-                bail!(Failure::usage(format!("cannot extract {name}")).hint(hint))
-            }
-        };
-        files.merge(
-            extracted.with_context(|| format!("cannot extract {name}"))?,
-            under_dest,
-        )
-    }
-
-    fn ready(&self, files: &FileTree) -> Result<FileTree> {
+    fn ready(&self, id: StepId, files: &FileTree, owner: Option<&str>) -> Result<FileTree> {
+        let is_in_app = |(path, _)| is_in_app(path);
+        let has_no_app =
+            self.plan.lock.base.image.is_none() && self.plan.access_steps(id).is_empty();
         // A runner with an empty cache can then push a new app without the base's files.
-        if files
-            .iter()
-            .all(|(path, _)| Path::new(path).starts_with(&APP[1..]))
-        {
+        if has_no_app && owner.is_none() && files.iter().all(is_in_app) {
             return Ok(files.clone());
         }
-        on_base(&self.env.base_files()?, files.clone())
+        let ground = self.ground(id)?;
+        let mut files = files.clone();
+        if let Some(owner) = owner {
+            give_app(
+                &mut files,
+                ground.owner(owner).context("cannot use app.owner")?,
+            );
+        }
+        on_ground(&ground, files)
     }
 }
 
-/// Follows the base's links to folders. A layer with a folder `lib` would otherwise hide the link
-/// `/lib`, and libc with it.
-pub(super) fn on_base(base: &Rootfs, files: FileTree) -> Result<FileTree> {
+fn is_in_app(path: &str) -> bool {
+    Path::new(path).starts_with(&APP[1..])
+}
+
+pub(super) fn give_app(files: &mut FileTree, owner: Owner) {
+    files.change_access(
+        |path, _| is_in_app(path),
+        |access, _| Access { owner, ..access },
+    );
+}
+
+/// Follows the links to folders in `ground`. A layer with a folder `lib` would otherwise hide the
+/// link `/lib`, and libc with it.
+pub(super) fn landed(ground: &Rootfs, files: FileTree) -> Result<FileTree> {
     let mut placed = FileTree::default();
-    placed.merge(files, |path| Some(base.landing(&format!("/{path}"))))?;
+    placed.merge(files, |path| Some(ground.landing(&format!("/{path}"))))?;
+    Ok(placed)
+}
+
+/// The files as a layer over `ground`, whose folders stay as they are.
+pub(super) fn on_ground(ground: &Rootfs, files: FileTree) -> Result<FileTree> {
+    let mut placed = landed(ground, files)?;
+    placed.inherit_folders(ground)?;
     Ok(placed)
 }

@@ -99,7 +99,7 @@ impl Executor<'_> {
             .scheduler
             .on_core(request.inputs.size() * WEIGHT, || {
                 events::task(&format!("compile {name}"), None, |_| {
-                    request.collect(runtime, sources.store(), |_| true)
+                    request.collect(runtime, sources.store())
                 })
             })
     }

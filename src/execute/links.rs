@@ -6,13 +6,13 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::Executor;
-use super::actions::on_base;
+use super::actions::landed;
 use super::forwarder;
 use crate::layer::{FileTree, Node, Rootfs};
 use crate::packages::pypi;
-use crate::plan::{Step, is_cuda};
+use crate::plan::{StepId, is_cuda};
 use crate::runtime::Driver;
-use crate::util::image_paths::{CUDA_HOME, DRIVER_FOLDER, site_packages};
+use crate::util::image_paths::{CERTIFICATES, CUDA_HOME, DRIVER_FOLDER, PYTHON, site_packages};
 use crate::util::scheduler::DOWNLOADS;
 use crate::util::{elf, parallel};
 
@@ -37,7 +37,21 @@ const HOME_LAST: &str = "import site, sys; sys.path.sort(key=lambda path, \
                          own=site.USER_SITE: bool(own) and path.startswith(own))\n";
 
 impl Executor<'_> {
-    pub(super) fn links(&self, step: &Step) -> Result<FileTree> {
+    pub(super) fn links(&self, id: StepId) -> Result<FileTree> {
+        let mut contents = self.link_files(id)?;
+        for path in self.replaced_paths()? {
+            let path = path.to_string_lossy();
+            if contents.get(&path).is_none() {
+                contents.insert(&path, Node::Whiteout)?;
+            }
+        }
+        contents.inherit_folders(&self.ground(id)?)?;
+        Ok(contents)
+    }
+
+    /// What the layer adds.
+    pub(super) fn link_files(&self, id: StepId) -> Result<FileTree> {
+        let step = &self.plan.steps[id];
         let lock = self.plan.lock;
         let base = self.env.base_files()?;
         let listings = parallel::map(&step.needs, DOWNLOADS, |needed| self.listing(*needed))?;
@@ -76,8 +90,21 @@ impl Executor<'_> {
         if has_cuda {
             add_tools(&mut contents, &base, &paths)?;
         }
-        on_base(&base, contents)
+        add_certificates(&mut contents, &base)?;
+        landed(&base, contents)
     }
+}
+
+/// The image's variables name Debian's bundle. Any other base gets a link there, to Red Hat's,
+/// SUSE's, or else the one that comes with Python.
+fn add_certificates(contents: &mut FileTree, base: &Rootfs) -> Result<()> {
+    if base.file(CERTIFICATES).is_some() {
+        return Ok(());
+    }
+    let of_others = ["/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
+    let own = of_others.into_iter().find(|path| base.file(path).is_some());
+    let bundle = own.map_or(format!("{PYTHON}/ssl/cacert.pem"), String::from);
+    contents.insert(CERTIFICATES, Node::Symlink(bundle))
 }
 
 /// CUDA's libraries open each other by names without a version, which NVIDIA's wheels leave out.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::Executor;
-use crate::layer::{FileTree, LayerKey, Node};
+use crate::layer::{FileTree, LayerKey};
 use crate::packages::pypi;
 use crate::plan::{Action, Step, StepId};
 use crate::store::KeyInputs;
@@ -60,9 +60,7 @@ impl Executor<'_> {
 
     /// For archives that are slow to read: the listing is kept from the pass that gave `files`.
     pub(super) fn keep_listing(&self, step: &Step, files: FileTree) -> Result<FileTree> {
-        let leaves = files
-            .iter()
-            .filter(|(_, node)| !matches!(node, Node::Folder { .. }));
+        let leaves = files.iter().filter(|(_, node)| !node.is_folder());
         let paths = leaves.map(|(path, _)| (format!("/{path}"), None)).collect();
         let listing = Listing::from([(step.name.clone(), paths)]);
         self.env

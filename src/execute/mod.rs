@@ -10,8 +10,10 @@ mod listing;
 mod ops;
 mod overwrites;
 mod projects;
+mod replaced;
 mod run_step;
 mod secrets;
+mod user_files;
 
 use std::sync::Mutex;
 
@@ -170,9 +172,12 @@ impl<'a> Executor<'a> {
     /// Whether a job of this build runs in the step's layer.
     fn is_run_in(&self, id: StepId) -> bool {
         let steps = &self.plan.steps;
-        let mut jobs = steps
-            .iter()
-            .filter(|step| matches!(step.action, Action::Ops(_) | Action::Run(_)));
+        let mut jobs = steps.iter().filter(|step| {
+            matches!(
+                step.action,
+                Action::Ops(_) | Action::Run(_) | Action::Owners(_)
+            )
+        });
         matches!(steps[id].action, Action::Python) || jobs.any(|job| job.needs.contains(&id))
     }
 

@@ -59,7 +59,7 @@ impl Executor<'_> {
         request.log_lines = usize::MAX;
         request.env.extend(compiler::variables());
         if op.network {
-            request = request.online()?;
+            request = request.online(self.env.sources.store())?;
         }
         let runtime = sources.runtimes.get()?;
         let built =
@@ -67,9 +67,7 @@ impl Executor<'_> {
                 .fetcher
                 .scheduler
                 .compute(&format!("compile the op {name}"), None, |_| {
-                    request
-                        .collect(runtime, store, |_| true)
-                        .map_err(with_users_paths)
+                    request.collect(runtime, store).map_err(with_users_paths)
                 })?;
         job.files.check_unchanged()?;
         let (_, data) = built.files().next().context("its job gave no library")?;

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::Executor;
-use crate::layer::{Data, FileTree, Node};
+use crate::layer::folder::credentials;
+use crate::layer::{Data, FileTree, Node, Zip};
 use crate::lockfile::Package;
 use crate::packages::pypi;
 use crate::util::image_paths::site_packages;
@@ -13,6 +14,7 @@ use crate::util::image_paths::site_packages;
 impl Executor<'_> {
     pub(super) fn projects(&self, packages: &[Package], app: &FileTree) -> Result<FileTree> {
         let site = format!("{}/", &site_packages(&self.plan.lock.stack.python)[1..]);
+        self.refuse_credentials(packages)?;
         let mut files = pypi::installed(self.env, packages)?;
         let mut links = Vec::new();
         // Code may look for a built file beside its own real path, so such a package stays a copy.
@@ -33,6 +35,24 @@ impl Executor<'_> {
             files.insert(&path, Node::Symlink(target))?;
         }
         Ok(files)
+    }
+
+    /// Looks at what the user's own projects install, which is less than their folders hold.
+    pub(super) fn refuse_credentials(&self, packages: &[Package]) -> Result<()> {
+        let spec = self.plan.spec;
+        let rules = spec.source_rules()?;
+        for package in packages {
+            let Some(folder) = package.folder() else {
+                continue;
+            };
+            let (_, wheel) = pypi::wheel_of(self.env, package)?;
+            let files = Zip::open(&wheel)?.contents()?;
+            // The wheel has lost the folders, such as `src`, that a pattern starts with.
+            let is_named = |path: &str| rules.patterns.names_ending(path);
+            let what = format!("the project {}", folder.display());
+            credentials::refuse(&what, rules.table, &files, &[], is_named)?;
+        }
+        Ok(())
     }
 }
 

@@ -9,6 +9,8 @@ use crate::plan::Step;
 use crate::runtime::{RunRequest, step_variables};
 use crate::spec::Run;
 use crate::util::error::Failure;
+use crate::util::image_paths::{CERTIFICATE_VARIABLES, CERTIFICATES};
+use crate::util::scripts;
 
 impl Executor<'_> {
     /// The step's command, with its environment.
@@ -18,7 +20,8 @@ impl Executor<'_> {
             .to_vec();
         command.extend(step_variables());
         command.extend(self.plan.config(&self.env.base()?.image).assignments());
-        command.extend(["/bin/sh", "-ec", &run.command].map(String::from));
+        let shell = ["/bin/sh", "-ec", scripts::RUN_STEP, "sh", &run.command];
+        command.extend(shell.map(String::from));
         Ok(command)
     }
 
@@ -32,7 +35,10 @@ impl Executor<'_> {
         request.env.extend(secrets.assignments());
         let mut failure = Failure::failed(format!("`{}` failed", run.command));
         if run.network {
-            request = request.online()?;
+            // This machine's certificates count too.
+            let usual = CERTIFICATE_VARIABLES.map(|name| format!("{name}={CERTIFICATES}"));
+            request.command.retain(|word| !usual.contains(word));
+            request = request.online(sources.store())?;
         } else {
             failure = failure.hint("a [[run]] step has no network, unless it has network = true");
         }

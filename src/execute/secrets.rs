@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use regex::bytes::{Regex, RegexBuilder};
 
 use crate::layer::{FileTree, Layer, Node};
 use crate::runtime::StepFailed;
@@ -49,10 +53,10 @@ impl<'a> Secrets<'a> {
     pub fn hidden_in(&self, mut error: anyhow::Error) -> anyhow::Error {
         if let Some(failed) = error.downcast_mut::<StepFailed>() {
             for (name, value) in &self.0 {
-                let lines = value.lines().map(str::trim);
-                for text in std::iter::once(value.trim()).chain(lines) {
+                let lines = value.lines().map(|line| line.trim().to_owned());
+                for text in spellings(value).into_iter().chain(lines) {
                     if !text.is_empty() {
-                        failed.log = failed.log.replace(text, &format!("${{{name}}}"));
+                        failed.log = failed.log.replace(&text, &format!("${{{name}}}"));
                     }
                 }
             }
@@ -63,16 +67,18 @@ impl<'a> Secrets<'a> {
 
     pub fn refuse_in_files(&self, files: &FileTree, run: &Run) -> Result<()> {
         for (name, value) in &self.0 {
-            let value = value.trim();
+            let search = Search::of(value)?;
             for (path, node) in files.iter() {
                 let is_leak = match node {
-                    _ if path.contains(value) => true,
-                    Node::Symlink(target) => target.contains(value),
-                    Node::File { data, .. } => holds(data.open()?, value)?,
+                    _ if search.finds_in(path.as_bytes())? => true,
+                    Node::Symlink(target) => search.finds_in(target.as_bytes())?,
+                    Node::File { data, .. } => search.finds_in(data.open()?)?,
                     _ => false,
                 };
                 if is_leak {
-                    let path = path.replace(value, &format!("${{{name}}}"));
+                    let hide =
+                        |path: String, text: &String| path.replace(text, &format!("${{{name}}}"));
+                    let path = spellings(value).iter().fold(path.to_owned(), hide);
                     let command = &run.command;
                     let message = format!("`{command}` has written the secret {name} to /{path}");
                     bail!(Failure::failed(message).hint(LEAK_HINT));
@@ -85,7 +91,7 @@ impl<'a> Secrets<'a> {
     /// For a layer that an engine has built.
     pub fn refuse_in_layer(&self, store: &Store, layer: &Layer) -> Result<()> {
         for (name, value) in &self.0 {
-            if holds(layer.tar(store)?, value.trim())? {
+            if Search::of(value)?.finds_in(layer.tar(store)?)? {
                 let message = format!("a [[run]] step has written the secret {name} to a file");
                 let hint = format!("{LEAK_HINT}, and prune the engine's build cache");
                 bail!(Failure::failed(message).hint(hint));
@@ -95,14 +101,90 @@ impl<'a> Secrets<'a> {
     }
 }
 
-fn holds(mut reader: impl Read, needle: &str) -> Result<bool> {
-    let mut window = Vec::new();
-    while reader.by_ref().take(CHUNK).read_to_end(&mut window)? > 0 {
-        if memchr::memmem::find(&window, needle.as_bytes()).is_some() {
-            return Ok(true);
+/// The secret as it is, as a URL holds it, and in base64 at each of the three offsets that it may
+/// have in a longer text, such as `user:secret`.
+fn spellings(value: &str) -> Vec<String> {
+    /// A shorter text would be found in innocent files.
+    const SHORTEST: usize = 8;
+    let value = value.trim();
+    let mut others = vec![utf8_percent_encode(value, NON_ALPHANUMERIC).to_string()];
+    others.push(url::form_urlencoded::byte_serialize(value.as_bytes()).collect());
+    for offset in 0..3 {
+        let bytes = [&[0; 2][..offset], value.as_bytes()].concat();
+        for alphabet in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {
+            // The letters at each end hold bits of the neighbours too.
+            let own = (offset * 8).div_ceil(6)..bytes.len() * 8 / 6;
+            others.extend(alphabet.encode(&bytes).get(own).map(String::from));
         }
-        // A match may lie across two chunks.
-        window.drain(..window.len().saturating_sub(needle.len()));
     }
-    Ok(false)
+    others.retain(|text| text.len() >= SHORTEST);
+    [vec![value.to_owned()], others].concat()
+}
+
+struct Search {
+    pattern: Regex,
+    /// The most bytes that a match can have.
+    longest: usize,
+}
+
+impl Search {
+    /// Programs differ in which bytes they escape, and `base64` breaks its lines.
+    fn of(value: &str) -> Result<Self> {
+        let plain_or_escaped = |byte: u8| format!(r"(?:\x{byte:02x}|%(?i:{byte:02x}))");
+        let mut choices = vec![
+            value
+                .trim()
+                .bytes()
+                .map(plain_or_escaped)
+                .collect::<String>(),
+        ];
+        for text in &spellings(value)[1..] {
+            let letters: Vec<String> = text.bytes().map(|byte| format!(r"\x{byte:02x}")).collect();
+            choices.push(letters.join(r"(?:\r?\n)?"));
+        }
+        let mut builder = RegexBuilder::new(&choices.join("|"));
+        // The error would quote the pattern.
+        let pattern = builder.unicode(false).size_limit(1 << 28).build().ok();
+        Ok(Self {
+            pattern: pattern.context("a secret is too long to search for")?,
+            longest: 9 * value.len(),
+        })
+    }
+
+    fn finds_in(&self, mut reader: impl Read) -> Result<bool> {
+        let mut window = Vec::new();
+        while reader.by_ref().take(CHUNK).read_to_end(&mut window)? > 0 {
+            if self.pattern.is_match(&window) {
+                return Ok(true);
+            }
+            // A match may lie across two chunks.
+            window.drain(..window.len().saturating_sub(self.longest));
+        }
+        Ok(false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::Engine;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::Search;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_secret_is_found_in_base64_wherever_it_lies(
+            before in "[ -~]{0,9}", secret in "[!-~]{8,30}", after in "[ -~]{0,4}"
+        ) {
+            let encode = |text: String| base64::engine::general_purpose::STANDARD.encode(text);
+            let search = Search::of(&secret).unwrap();
+            let with = encode(format!("{before}{secret}{after}"));
+            let without = encode(format!("{before} {after}"));
+            prop_assert!(search.finds_in(with.as_bytes()).unwrap());
+            prop_assert!(!search.finds_in(without.as_bytes()).unwrap());
+        }
+    }
 }

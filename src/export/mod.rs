@@ -14,8 +14,8 @@ use crate::oci::{self, Image, Location, Reference};
 use crate::packages::Sources;
 use crate::spec::Spec;
 use crate::util::error::Failure;
-use crate::util::events;
 use crate::util::text::{list, slug};
+use crate::util::{events, interrupt};
 
 /// A place on disk for an image, parsed from `oci:DIR`, `oci-archive:FILE`, `docker-archive:FILE`
 /// or `sif:FILE`.
@@ -96,6 +96,7 @@ impl Output {
         let file = tempfile::Builder::new()
             .permissions(PermissionsExt::from_mode(mode))
             .tempfile_in(folder)?;
+        interrupt::remove_on_interrupt(file.path());
         match self.kind {
             Kind::Sif => sif::write(sources, image, &file)?,
             Kind::OciArchive => oci::write_oci_archive(store, image, &names[0], &file)?,

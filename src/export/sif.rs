@@ -64,7 +64,8 @@ pub fn write(sources: &Sources, image: &Image, file: &NamedTempFile) -> Result<(
         format!("{OWN}/env/99-base.sh"): DRIVER_SCRIPT,
     });
 
-    let mut files = sources.images.rootfs(image)?.flatten()?;
+    // Apptainer runs the job as whoever starts it, so no file may be closed to them.
+    let mut files = sources.images.rootfs(image)?.flatten()?.with_plain_access();
     add_mount_points(&mut files)?;
     for (path, script) in variables.as_object().into_iter().flatten() {
         files.insert(path, Node::program(script.as_str().unwrap_or_default()))?;
@@ -83,7 +84,7 @@ pub fn write(sources: &Sources, image: &Image, file: &NamedTempFile) -> Result<(
 }
 
 fn add_mount_points(files: &mut FileTree) -> Result<()> {
-    let folders = MOUNT_FOLDERS.map(|path| (path, Node::Folder { open: false }));
+    let folders = MOUNT_FOLDERS.map(|path| (path, Node::Folder(None)));
     let empty_files = MOUNT_FILES.map(|path| (path, Node::text("")));
     for (path, node) in folders.into_iter().chain(empty_files) {
         if files.get(path).is_none() {

@@ -8,6 +8,7 @@ use url::Url;
 
 use super::apt_sources::{archives_in, security_beside};
 use super::private::PrivateIndex;
+use crate::layer::folder::Rules;
 use crate::net::{under, with_credentials_of};
 use crate::spec::{Origin, Pin, Spec, WebUrl};
 
@@ -15,8 +16,8 @@ use crate::spec::{Origin, Pin, Spec, WebUrl};
 pub struct Mirrors {
     /// The spec's folder.
     pub folder: PathBuf,
-    /// Whether a project in it is taken without what git ignores.
-    pub follows_git: bool,
+    /// Which files of a project on this machine are taken.
+    pub source_rules: Rules,
     /// Nothing stands for uv's default.
     pub index: Option<Url>,
     pub extra_indexes: Vec<Url>,
@@ -69,7 +70,10 @@ impl Mirrors {
         let debian = own(|spec| &spec.base.mirror).or(debian_setting);
         Ok(Self {
             folder: spec.map_or(".".as_ref(), Spec::folder).to_owned(),
-            follows_git: spec.is_some_and(|spec| spec.app.gitignore == Some(true)),
+            source_rules: spec
+                .map(Spec::source_rules)
+                .transpose()?
+                .unwrap_or_default(),
             index: own(|spec| &spec.pip.index_url)
                 .or(spec.and_then(|spec| spec.pins.index.clone()))
                 .or(index),

@@ -1,5 +1,5 @@
-//! The files of a layer before it is written. This is the normaliser: owners, times and all but one
-//! bit of each mode have no place here, and paths are checked and sorted.
+//! The files of a layer before it is written. Times have no place here, and paths are checked and
+//! sorted.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, BufWriter, Read, Write};
@@ -10,16 +10,13 @@ use anyhow::{Context, Result, bail, ensure};
 use tar::EntryType;
 
 use super::node::utf8;
-use super::{Data, Node};
+use super::{Access, Data, Node, Rootfs};
 use crate::store::Store;
 use crate::util::digest::{BUFFER, Digest, Hashing};
 
 /// Limits on one archive. The largest real wheel has 25,000 files and 2 GB.
 pub const MAX_ENTRIES: usize = 500_000;
 pub const MAX_UNPACKED: u64 = 32 << 30;
-
-/// A layer that writes below these must not take their mode from them.
-const STICKY: [&str; 2] = ["tmp", "var/tmp"];
 
 /// Paths have no leading slash. Every path's folders are there too, and sort before it.
 #[derive(Clone, Default)]
@@ -39,27 +36,62 @@ impl FileTree {
         for (end, _) in path.rmatch_indices('/') {
             let folder = &path[..end];
             match self.0.get(folder) {
-                Some(Node::Folder { .. }) => break,
+                Some(Node::Folder(_)) => break,
                 Some(_) => bail!("`{path}` lies below `{folder}`, which is not a folder"),
-                None => {
-                    let open = STICKY.contains(&folder);
-                    self.0.insert(folder.to_owned(), Node::Folder { open });
-                }
-            }
+                None => self.0.insert(folder.to_owned(), Node::Folder(None)),
+            };
         }
         match (self.0.get(&path), &node) {
-            (Some(Node::Folder { .. }), Node::Folder { open: false }) => {}
-            (Some(Node::Folder { .. }), Node::Symlink(_) | Node::File { .. } | Node::Whiteout) => {
+            (Some(Node::Folder(_)), Node::Folder(None)) => {}
+            (Some(Node::Folder(_)), Node::Symlink(_) | Node::File { .. } | Node::Whiteout) => {
                 bail!("`{path}` is both a folder and a file")
-            }
-            (_, Node::Folder { .. }) if STICKY.contains(&path.as_str()) => {
-                self.0.insert(path, Node::Folder { open: true });
             }
             _ => {
                 self.0.insert(path, node);
             }
         }
         Ok(())
+    }
+
+    /// Gives each folder that has no access of its own the one that it has `below`.
+    pub fn inherit_folders(&mut self, below: &Rootfs) -> Result<()> {
+        for (path, node) in &mut self.0 {
+            if matches!(node, Node::Folder(None))
+                && let Some(old @ Node::Folder(_)) = below.node(path)?
+            {
+                *node = old;
+            }
+        }
+        Ok(())
+    }
+
+    /// Changes the access of each file and folder that `is_meant`.
+    pub fn change_access(
+        &mut self,
+        is_meant: impl Fn(&str, &Node) -> bool,
+        change: impl Fn(Access, &Node) -> Access,
+    ) {
+        for (path, node) in &mut self.0 {
+            if is_meant(path, node) {
+                node.set_access(change(node.access(path), node));
+            }
+        }
+    }
+
+    /// With all given to root and readable by everyone. Programs and open folders stay what they
+    /// are.
+    pub fn with_plain_access(mut self) -> Self {
+        for node in self.0.values_mut() {
+            match node {
+                Node::Folder(access) => {
+                    let is_sticky = access.is_some_and(|access| access.mode & 0o1000 != 0);
+                    *access = is_sticky.then_some(Access::OPEN);
+                }
+                Node::File { access, .. } => *access = Access::plain_file(access.mode),
+                Node::Symlink(_) | Node::Whiteout => {}
+            }
+        }
+        self
     }
 
     pub fn get(&self, path: &str) -> Option<&Node> {
@@ -164,10 +196,19 @@ impl FileTree {
         Ok(contents)
     }
 
-    /// Reads a tar stream, keeping its files' bytes in one temporary file. `keep` can pass over a
+    /// Reads an archive whose owners and modes mean nothing in an image. `keep` can pass over a
     /// path.
     pub fn from_tar(store: &Store, from: impl Read, keep: impl Fn(&str) -> bool) -> Result<Self> {
-        let file = Arc::new(tempfile::tempfile_in(store.area("tmp"))?);
+        Ok(Self::from_tar_with_access(store, from, keep)?.with_plain_access())
+    }
+
+    /// Reads a tar stream as it is, keeping its files' bytes in one temporary file.
+    pub fn from_tar_with_access(
+        store: &Store,
+        from: impl Read,
+        keep: impl Fn(&str) -> bool,
+    ) -> Result<Self> {
+        let file = Arc::new(store.nameless_file()?);
         let mut spool = BufWriter::with_capacity(BUFFER, &*file);
         let mut contents = Self::default();
         let mut offset = 0;
@@ -186,9 +227,7 @@ impl FileTree {
                 Ok(utf8(&target)?.to_owned())
             };
             let node = match entry.header().entry_type() {
-                EntryType::Directory => Node::Folder {
-                    open: entry.header().mode()? & 0o1000 != 0,
-                },
+                EntryType::Directory => Node::Folder(Some(Access::in_tar(entry.header())?)),
                 EntryType::Symlink => Node::Symlink(link()?),
                 EntryType::Link => {
                     let target = clean_path(&link()?)?;
@@ -199,7 +238,7 @@ impl FileTree {
                 }
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                     let size = entry.size();
-                    let executable = entry.header().mode()? & 0o100 != 0;
+                    let access = Access::in_tar(entry.header())?;
                     ensure!(
                         size <= MAX_UNPACKED - offset,
                         "it unpacks to more than {} GiB",
@@ -214,7 +253,7 @@ impl FileTree {
                         crc: None,
                     };
                     offset += size;
-                    Node::File { executable, data }
+                    Node::File { access, data }
                 }
                 _ => continue,
             };

@@ -15,7 +15,7 @@ struct WrittenLayer {
 }
 
 impl KeyInputs for WrittenLayer {
-    const VERSION: u32 = 2;
+    const VERSION: u32 = 3;
     type Value = Layer;
 
     fn hashed(&self) -> impl Serialize {

@@ -1,6 +1,8 @@
 //! Layers: the files that go into one, the writer that gives them the same bytes every time, and
 //! unpacking.
 
+mod access;
+mod accounts;
 mod file_tree;
 pub mod folder;
 mod gzip;
@@ -9,22 +11,27 @@ mod key;
 mod node;
 mod packer;
 mod rootfs;
+mod tree;
 mod unpack;
 mod write;
 mod zip;
 
 use std::io::{BufReader, Read};
-use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+#[cfg(target_os = "linux")]
+pub use access::Label;
+pub use access::{Access, Owner};
+#[cfg(target_os = "linux")]
+pub use accounts::Account;
 pub use file_tree::{FileTree, clean_path};
 pub use key::{LayerKey, stored_key};
 pub use node::{Data, Node};
 pub use packer::Packing;
 pub use rootfs::Rootfs;
-pub use write::{MTIME, recompress, write_layer, write_tar, write_tree};
+pub use write::{MTIME, recompress, write_layer, write_tar, write_tar_to_add, write_tree};
 pub use zip::{Member, Zip};
 
 use crate::store::Store;
@@ -62,12 +69,6 @@ impl Layer {
     pub fn tar(&self, store: &Store) -> Result<Box<dyn Read>> {
         self.compression.decode(store.read_blob(&self.digest)?)
     }
-}
-
-/// Names are short because the paths of all the layers of an overlay must fit in one page of mount
-/// options.
-fn tree_path(store: &Store, diff_id: &DiffId) -> PathBuf {
-    store.area("trees").join(&diff_id.0.hex()[..24])
 }
 
 /// Opens a tar stream by the ending of its file's name.

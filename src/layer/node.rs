@@ -9,17 +9,18 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
+use super::Access;
 use crate::util::digest::Digest;
 
 #[derive(Clone)]
 pub enum Node {
-    /// An open folder is writable by everyone, with the sticky bit.
-    Folder {
-        open: bool,
-    },
+    /// One with no access of its own is there to hold what is in it, and should keep the access
+    /// that it has in the layers below.
+    Folder(Option<Access>),
+    /// A link is always root's, since its owner grants nothing.
     Symlink(String),
     File {
-        executable: bool,
+        access: Access,
         data: Data,
     },
     /// Removes the path from the layers below.
@@ -117,26 +118,27 @@ impl Read for At<'_> {
 impl Node {
     pub fn text(bytes: impl AsRef<[u8]>) -> Self {
         Self::File {
-            executable: false,
+            access: Access::FILE,
             data: Data::Bytes(bytes.as_ref().into()),
         }
     }
 
     pub fn program(bytes: impl AsRef<[u8]>) -> Self {
         Self::File {
-            executable: true,
+            access: Access::PROGRAM,
             data: Data::Bytes(bytes.as_ref().into()),
         }
     }
 
-    /// What is at `path` on this machine. Sockets and devices give nothing.
+    /// What is at `path` on this machine, less its owner and umask. Sockets and devices give
+    /// nothing.
     pub fn from_host(path: &Path) -> Result<Option<Self>> {
         let metadata = fs_err::symlink_metadata(path)?;
         Ok(Some(match metadata.file_type() {
-            kind if kind.is_dir() => Self::Folder { open: false },
+            kind if kind.is_dir() => Self::Folder(None),
             kind if kind.is_symlink() => Self::Symlink(utf8(&fs_err::read_link(path)?)?.to_owned()),
             kind if kind.is_file() => Self::File {
-                executable: metadata.permissions().mode() & 0o100 != 0,
+                access: Access::plain_file(metadata.permissions().mode()),
                 data: Data::Host {
                     path: path.to_owned(),
                     size: metadata.len(),
@@ -145,6 +147,30 @@ impl Node {
             },
             _ => return Ok(None),
         }))
+    }
+
+    pub fn is_folder(&self) -> bool {
+        matches!(self, Self::Folder(_))
+    }
+
+    /// As it is written at `path`, which has no leading slash.
+    pub fn access(&self, path: &str) -> Access {
+        match self {
+            Self::Folder(Some(access)) | Self::File { access, .. } => *access,
+            Self::Folder(None) if ["tmp", "var/tmp"].contains(&path) => Access::OPEN,
+            Self::Folder(None) => Access::FOLDER,
+            Self::Symlink(_) => Access::LINK,
+            Self::Whiteout => Access::FILE,
+        }
+    }
+
+    /// Does nothing to a link or a whiteout.
+    pub fn set_access(&mut self, new: Access) {
+        match self {
+            Self::Folder(access) => *access = Some(new),
+            Self::File { access, .. } => *access = new,
+            Self::Symlink(_) | Self::Whiteout => {}
+        }
     }
 
     pub fn data(&self) -> Option<&Data> {

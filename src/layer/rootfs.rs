@@ -1,13 +1,14 @@
 //! An image's file system, seen through its unpacked layers without mounting them.
 
-use std::collections::BTreeSet;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::collections::{BTreeSet, HashMap};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::tree::Tree;
 use super::unpack::OPAQUE;
-use super::{FileTree, Layer, Node};
+use super::{Access, FileTree, Layer, Node};
 use crate::store::Store;
 use crate::util::parallel;
 
@@ -17,6 +18,8 @@ const MAX_LINKS: usize = 40;
 pub struct Rootfs {
     /// The top layer comes first.
     trees: Vec<PathBuf>,
+    /// By its place on this machine, what is not root's with the mode 644 or 755.
+    unusual: HashMap<PathBuf, (String, Access)>,
 }
 
 /// A path with no links left in it.
@@ -34,9 +37,25 @@ impl Found {
 
 impl Rootfs {
     pub fn of(store: &Store, layers: &[Layer]) -> Result<Self> {
-        let mut trees = parallel::map(layers, parallel::cores(), |layer| layer.tree(store))?;
-        trees.reverse();
-        Ok(Self { trees })
+        let unpacked = parallel::map(layers, parallel::cores(), |layer| layer.tree(store))?;
+        let mut rootfs = Self {
+            trees: Vec::new(),
+            unusual: HashMap::new(),
+        };
+        for Tree { path, unusual } in unpacked.into_iter().rev() {
+            for (name, access) in unusual.0 {
+                rootfs.unusual.insert(path.join(&name), (name, access));
+            }
+            rootfs.trees.push(path);
+        }
+        Ok(rootfs)
+    }
+
+    /// The paths that some layer has with another owner than root, or another mode than 644 or 755.
+    #[cfg(target_os = "linux")]
+    pub fn unusual_paths(&self) -> impl Iterator<Item = (&str, Access)> {
+        let entries = self.unusual.values();
+        entries.map(|(name, access)| (name.as_str(), *access))
     }
 
     pub fn trees(&self) -> &[PathBuf] {
@@ -115,7 +134,7 @@ impl Rootfs {
             return Ok(None);
         };
         match child(&folder.places, name).first() {
-            Some(place) => node_at(place),
+            Some(place) => self.node_at(place),
             None => Ok(None),
         }
     }
@@ -131,10 +150,10 @@ impl Rootfs {
                 .unwrap_or_default();
             for name in self.list(&folder) {
                 let path = format!("{folder}/{name}");
-                let Some(node) = node_at(&child(&places, &name)[0])? else {
+                let Some(node) = self.node_at(&child(&places, &name)[0])? else {
                     continue;
                 };
-                if matches!(node, Node::Folder { .. }) {
+                if node.is_folder() {
                     folders.push(path.clone());
                 }
                 contents.insert(&path, node)?;
@@ -156,15 +175,18 @@ impl Rootfs {
             None => path.to_owned(),
         }
     }
-}
 
-fn node_at(place: &Path) -> Result<Option<Node>> {
-    Ok(match Node::from_host(place)? {
-        Some(Node::Folder { .. }) => Some(Node::Folder {
-            open: place.metadata()?.mode() & 0o1000 != 0,
-        }),
-        other => other,
-    })
+    fn node_at(&self, place: &Path) -> Result<Option<Node>> {
+        let Some(mut node) = Node::from_host(place)? else {
+            return Ok(None);
+        };
+        match self.unusual.get(place) {
+            Some((_, access)) => node.set_access(*access),
+            None if node.is_folder() => node.set_access(Access::FOLDER),
+            None => {}
+        }
+        Ok(Some(node))
+    }
 }
 
 /// The overlay's rule for one name in a merged folder.

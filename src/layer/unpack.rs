@@ -10,7 +10,8 @@ use anyhow::{Context, Result, ensure};
 use tar::EntryType;
 
 use super::file_tree::{MAX_ENTRIES, MAX_UNPACKED, clean_path};
-use super::{Layer, tree_path};
+use super::tree::{Tree, Unusual};
+use super::{Access, Layer, access};
 use crate::store::{Store, set_mode};
 use crate::util::digest::{Hashing, copy};
 use crate::util::error::Damaged;
@@ -22,16 +23,16 @@ pub(super) const OPAQUE: &str = "user.overlay.opaque";
 
 impl Layer {
     /// The layer's tree in the store, unpacked on first use.
-    pub fn tree(&self, store: &Store) -> Result<PathBuf> {
-        let path = tree_path(store, &self.diff_id);
-        if store.has_tree(&path) {
-            return Ok(path);
+    pub fn tree(&self, store: &Store) -> Result<Tree> {
+        if let Some(tree) = Tree::find(store, &self.diff_id) {
+            return Ok(tree);
         }
         let title = format!("unpack {} ({})", &self.digest.hex()[..12], size(self.size));
         events::task(&title, None, |_| {
             let scratch = store.scratch()?;
             let mut stream = Hashing::new(self.tar(store)?);
-            let unpacked = unpack(&mut stream, scratch.path())
+            let mut unusual = Unusual::default();
+            let unpacked = unpack(&mut stream, scratch.path(), &mut unusual)
                 .and_then(|()| Ok(copy(&mut stream, &mut io::sink())?));
             if unpacked.is_err() {
                 ensure!(store.has_sound_blob(&self.digest), Damaged(self.digest));
@@ -43,14 +44,13 @@ impl Layer {
                 "its diff ID is {found}, but its image says {}",
                 self.diff_id.0
             );
-            store.publish_tree(scratch, &path)
+            Tree::publish(store, &self.diff_id, scratch, unusual)
         })
-        .with_context(|| format!("cannot unpack layer {}", self.digest))?;
-        Ok(path)
+        .with_context(|| format!("cannot unpack layer {}", self.digest))
     }
 }
 
-fn unpack(from: impl io::Read, root: &Path) -> Result<()> {
+fn unpack(from: impl io::Read, root: &Path, unusual: &mut Unusual) -> Result<()> {
     let mut total = 0u64;
     for (count, entry) in tar::Archive::new(from).entries()?.enumerate() {
         let mut entry = entry?;
@@ -83,22 +83,31 @@ fn unpack(from: impl io::Read, root: &Path) -> Result<()> {
                 Ok(_) => {}
             }
         } else if kind.is_dir() {
-            // We own every file, and must be able to fill, read and remove them.
-            set_mode(
-                &make_folders(root, &name)?,
-                entry.header().mode()? & 0o1777 | 0o700,
-            )?;
+            let folder = make_folders(root, &name)?;
+            // No engine takes the access of `/` from a layer.
+            if !name.is_empty() {
+                let access = Access::in_tar(entry.header())?;
+                access::apply(&folder, access, true)?;
+                unusual.note(&name, access, true);
+            }
         } else if !matches!(
             kind,
             EntryType::Char | EntryType::Block | EntryType::Fifo | EntryType::XGlobalHeader
         ) {
             take_whiteout(&folder.join(file))?;
             entry.unpack_in(root)?;
-            if kind.is_file() {
-                set_mode(
-                    &root.join(entry.path()?.strip_prefix("/").unwrap_or(&entry.path()?)),
-                    entry.header().mode()? & 0o777 | 0o600,
-                )?;
+            if kind.is_hard_link() {
+                let target = entry.link_name()?.context("a link has no target")?;
+                let target = clean_path(target.to_string_lossy().trim_start_matches('/'))?;
+                if let Some(access) = unusual.0.get(&target) {
+                    unusual.note(&name, *access, false);
+                }
+            } else if !kind.is_symlink() {
+                let access = Access::in_tar(entry.header())?;
+                let path = entry.path()?;
+                let path = root.join(path.strip_prefix("/").unwrap_or(&path));
+                access::apply(&path, access, false)?;
+                unusual.note(&name, access, false);
             }
         }
     }

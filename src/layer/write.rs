@@ -1,9 +1,9 @@
 //! Writes `FileTree` as a layer. One pass gives the blob, both hashes and, if asked, the unpacked
 //! tree.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -13,8 +13,9 @@ use tar::{EntryType, Header};
 use super::inflate::Inflater;
 use super::node::At;
 use super::packer::Packer;
-use super::{Data, FileTree, Layer, Node, Packing, tree_path, unpack};
-use crate::store::{Store, set_mode};
+use super::tree::{Tree, Unusual};
+use super::{Data, FileTree, Layer, Node, Packing, access, unpack};
+use crate::store::Store;
 use crate::util::digest::{BUFFER, DiffId, Hashing, copy};
 use crate::util::events::Task;
 
@@ -55,7 +56,7 @@ pub fn write_layer(
             continue;
         }
         let file = match &tree {
-            Some(tree) => create(&tree.path().join(path), node)?,
+            Some(tree) => create(tree.path(), path, node)?,
             None => None,
         };
         writer.plain(&header(path, node)?)?;
@@ -75,7 +76,13 @@ pub fn write_layer(
     let (_, tar_digest, _) = writer.tar.finish();
     let diff_id = DiffId(tar_digest);
     if let Some(tree) = tree {
-        store.publish_tree(tree, &tree_path(store, &diff_id))?;
+        let mut unusual = Unusual::default();
+        for (path, node) in contents.iter() {
+            if node.is_folder() || node.data().is_some() {
+                unusual.note(path, node.access(path), node.is_folder());
+            }
+        }
+        Tree::publish(store, &diff_id, tree, unusual)?;
     }
     Ok(Layer {
         digest,
@@ -86,9 +93,29 @@ pub fn write_layer(
 }
 
 /// Writes the tar stream alone.
-pub fn write_tar(contents: &FileTree, mut out: impl Write) -> Result<()> {
+pub fn write_tar(contents: &FileTree, out: impl Write) -> Result<()> {
+    write_entries(contents, |_, _| true, out)
+}
+
+/// Writes a tar stream to unpack over an image's files. It leaves out each folder that has no
+/// access of its own and is made for its files' sake, so one that is there stays as it is.
+pub fn write_tar_to_add(contents: &FileTree, out: impl Write) -> Result<()> {
+    let parents = contents
+        .iter()
+        .filter_map(|(path, _)| path.rsplit_once('/'));
+    let parents: HashSet<&str> = parents.map(|(parent, _)| parent).collect();
+    let is_implied =
+        |path: &str, node: &Node| matches!(node, Node::Folder(None)) && parents.contains(path);
+    write_entries(contents, |path, node| !is_implied(path, node), out)
+}
+
+fn write_entries(
+    contents: &FileTree,
+    keep: impl Fn(&str, &Node) -> bool,
+    mut out: impl Write,
+) -> Result<()> {
     let hard_links = contents.hard_links();
-    for (path, node) in contents.iter() {
+    for (path, node) in contents.iter().filter(|(path, node)| keep(path, node)) {
         if let Some(first) = hard_links.get(path) {
             out.write_all(&link_header(path, node, first)?)?;
             continue;
@@ -107,7 +134,7 @@ pub fn write_tar(contents: &FileTree, mut out: impl Write) -> Result<()> {
 /// Writes the files into a folder.
 pub fn write_tree(contents: &FileTree, root: &Path) -> Result<()> {
     for (path, node) in contents.iter() {
-        let file = create(&root.join(path), node)?;
+        let file = create(root, path, node)?;
         if let Some(mut file) = file
             && let Some(data) = node.data()
         {
@@ -206,23 +233,12 @@ fn padding(size: u64) -> &'static [u8] {
     &ZEROS[..size.wrapping_neg() as usize % BLOCK]
 }
 
-fn mode(node: &Node) -> u32 {
-    match node {
-        Node::Folder { open: true } => 0o1777,
-        Node::Symlink(_) => 0o777,
-        Node::Folder { .. }
-        | Node::File {
-            executable: true, ..
-        } => 0o755,
-        Node::File { .. } | Node::Whiteout => 0o644,
-    }
-}
-
-fn blank_header(node: &Node) -> Header {
+fn blank_header(path: &str, node: &Node) -> Header {
+    let access = node.access(path);
     let mut header = Header::new_gnu();
-    header.set_mode(mode(node));
-    header.set_uid(0);
-    header.set_gid(0);
+    header.set_mode(access.mode);
+    header.set_uid(access.owner.uid.into());
+    header.set_gid(access.owner.gid.into());
     header.set_mtime(MTIME);
     header.set_size(0);
     header
@@ -230,7 +246,7 @@ fn blank_header(node: &Node) -> Header {
 
 /// The entry of a hard link to `first`.
 fn link_header(path: &str, node: &Node, first: &str) -> Result<Vec<u8>> {
-    let mut header = blank_header(node);
+    let mut header = blank_header(path, node);
     header.set_entry_type(EntryType::Link);
     let mut builder = tar::Builder::new(Vec::new());
     builder.append_link(&mut header, path, first)?;
@@ -239,17 +255,17 @@ fn link_header(path: &str, node: &Node, first: &str) -> Result<Vec<u8>> {
 
 /// The blocks that come before an entry's bytes: its header, after those for a long name or target.
 fn header(path: &str, node: &Node) -> Result<Vec<u8>> {
-    let mut header = blank_header(node);
+    let mut header = blank_header(path, node);
     header.set_size(node.data().map_or(0, Data::size));
     header.set_entry_type(match node {
-        Node::Folder { .. } => EntryType::Directory,
+        Node::Folder(_) => EntryType::Directory,
         Node::Symlink(_) => EntryType::Symlink,
         Node::File { .. } | Node::Whiteout => EntryType::Regular,
     });
     let mut builder = tar::Builder::new(Vec::new());
     match node {
         Node::Symlink(target) => builder.append_link(&mut header, path, target)?,
-        Node::Folder { .. } => builder.append_data(&mut header, format!("{path}/"), io::empty())?,
+        Node::Folder(_) => builder.append_data(&mut header, format!("{path}/"), io::empty())?,
         Node::File { .. } => builder.append_data(&mut header, path, io::empty())?,
         Node::Whiteout => {
             let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
@@ -260,17 +276,18 @@ fn header(path: &str, node: &Node) -> Result<Vec<u8>> {
 }
 
 /// Makes a node in an unpacked tree. A file comes back open, to be filled.
-fn create(path: &Path, node: &Node) -> Result<Option<File>> {
+fn create(root: &Path, name: &str, node: &Node) -> Result<Option<File>> {
+    let path = &root.join(name);
     match node {
-        Node::Folder { .. } => {
+        Node::Folder(_) => {
             fs_err::create_dir(path)?;
-            set_mode(path, mode(node))?;
+            access::apply(path, node.access(name), true)?;
         }
         Node::Symlink(target) => fs_err::os::unix::fs::symlink(target, path)?,
         Node::Whiteout => unpack::whiteout(path)?,
-        Node::File { .. } => {
+        Node::File { access, .. } => {
             let file = fs_err::File::create_new(path)?.into_file();
-            file.set_permissions(std::fs::Permissions::from_mode(mode(node)))?;
+            access::apply(path, *access, false)?;
             return Ok(Some(file));
         }
     }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rawzip::{CompressionMethod, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder, ZipLocator};
 
 use super::file_tree::{MAX_ENTRIES, MAX_UNPACKED};
-use super::{Data, FileTree, Node, clean_path};
+use super::{Access, Data, FileTree, Node, clean_path};
 
 /// A file that we hold in memory, such as METADATA or RECORD, may be this large.
 const MAX_TEXT: u64 = 64 << 20;
@@ -27,7 +27,7 @@ pub struct Member {
     pub name: String,
     pub size: u64,
     pub crc: u32,
-    executable: bool,
+    access: Access,
     symlink: bool,
     deflated: bool,
     wayfinder: ZipArchiveEntryWayfinder,
@@ -85,7 +85,10 @@ impl<R: ReaderAt> Zip<R> {
                 name,
                 size: entry.uncompressed_size_hint(),
                 crc: entry.crc32(),
-                executable: (entry.external_attributes() >> 16) & 0o111 != 0,
+                access: match (entry.external_attributes() >> 16) & 0o111 {
+                    0 => Access::FILE,
+                    _ => Access::PROGRAM,
+                },
                 symlink: entry.mode().is_symlink(),
                 deflated,
                 wayfinder: entry.wayfinder(),
@@ -159,7 +162,7 @@ impl Zip {
             );
         };
         Ok(Node::File {
-            executable: member.executable,
+            access: member.access,
             data,
         })
     }

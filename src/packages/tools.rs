@@ -68,7 +68,7 @@ impl Tools {
         let subdir = Subdir::current().context("conda-forge has no programs for this machine")?;
         let key = Installed { specs, subdir }.key().digest();
         let store = &self.fetcher.store;
-        let folder = store.area("tools").join(&key.hex()[..16]);
+        let folder = store.item("tools", &key.hex()[..16]);
         self.installing
             .run(key, || {
                 if store.has_tree(&folder) {

@@ -1,5 +1,7 @@
 //! `run`: starts an image on this machine.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::{Result, bail};
 
 use super::lock::lock_one;
@@ -7,6 +9,7 @@ use super::subject::{Kind, assemble};
 use super::{Session, Subject};
 use crate::images::Unpack;
 use crate::layer::Layer;
+use crate::layer::folder::OWN_FOLDER;
 use crate::oci::Image;
 use crate::packages::{BuildEnv, Sources, pypi};
 use crate::plan::keys;
@@ -32,6 +35,8 @@ pub struct RunOptions {
     pub gpus: Option<Gpus>,
     /// Requirements to add for this run.
     pub with: Vec<String>,
+    /// Whether the files that the job writes outside its mounts go with it.
+    pub discard: bool,
 }
 
 #[derive(Clone)]
@@ -48,12 +53,40 @@ pub fn run(session: &Session, subject: &Subject, options: &RunOptions) -> Result
         let hint = "leave it out to run on the CPU; `imgforge doctor` checks the driver";
         bail!(Failure::failed("--gpus was given, and this machine has no GPU").hint(hint));
     }
+    let kind = subject.kind()?;
+    let own_folder = match &kind {
+        Kind::Spec(spec) => spec.folder().join(OWN_FOLDER),
+        Kind::Image(_) => OWN_FOLDER.into(),
+    };
+    let keep_in = (!options.discard).then(|| new_run_folder(&own_folder));
+    let status = build_and_start(session, subject, kind, options, keep_in.as_deref());
+    if keep_in.is_some_and(|folder| folder.exists()) {
+        fs_err::write(own_folder.join(".gitignore"), "*\n")?;
+    }
+    status
+}
+
+/// Named for the time, with this process's id for runs that start together. It is not made yet.
+fn new_run_folder(own_folder: &Path) -> PathBuf {
+    let now = jiff::Zoned::now().strftime("%Y-%m-%dT%H-%M-%S").to_string();
+    let name = format!("{now}-{}", std::process::id());
+    let folder = own_folder.join("runs").join(name);
+    folder.strip_prefix(".").unwrap_or(&folder).to_owned()
+}
+
+fn build_and_start(
+    session: &Session,
+    subject: &Subject,
+    kind: Kind,
+    options: &RunOptions,
+    keep_in: Option<&Path>,
+) -> Result<i32> {
     if options.with.is_empty() {
         return subject.with_image(session, &[], Unpack::Now, |sources, candidate| {
-            start(session, sources, &candidate, options)
+            start(session, sources, &candidate, options, keep_in)
         });
     }
-    let Kind::Spec(spec) = subject.kind()? else {
+    let Kind::Spec(spec) = kind else {
         bail!(
             Failure::usage("--with needs a spec")
                 .hint("name the spec that the image was built from")
@@ -66,7 +99,7 @@ pub fn run(session: &Session, subject: &Subject, options: &RunOptions) -> Result
         let image = &candidate.image;
         let layers = image.layers.iter().cloned().chain([more]).collect();
         candidate.image = Image::new(image.config_json(), layers, spec.image.format);
-        start(session, sources, &candidate, options)
+        start(session, sources, &candidate, options, keep_in)
     })
 }
 
@@ -105,6 +138,7 @@ fn start(
     sources: &Sources,
     candidate: &Candidate,
     options: &RunOptions,
+    keep_in: Option<&Path>,
 ) -> Result<i32> {
     sources.images.pull_layers(&candidate.image.layers)?;
     let mut request = RunRequest::in_image(&candidate.image);
@@ -129,6 +163,7 @@ fn start(
         network: !session.options.offline,
         driver: driver.as_ref(),
         attached: true,
+        keep_in: keep_in.map(Path::to_owned),
         ..request
     };
     let runtime = sources.runtimes.get()?;

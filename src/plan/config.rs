@@ -9,11 +9,9 @@ use serde_json::{Value, json};
 use super::Plan;
 use super::record::has_launcher;
 use crate::layer::{MTIME, stored_key};
-use crate::oci::{HISTORY_PREFIX, Image, RunConfig, STACK_LABEL};
+use crate::oci::{HISTORY_PREFIX, Image, STACK_LABEL};
 use crate::spec::JobPlatform;
-use crate::util::image_paths::{
-    APP, CUDA_HOME, DRIVER_FOLDER, DRIVER_PROGRAMS, OPS, PROBE, PYTHON, SYSTEM_PATH,
-};
+use crate::util::image_paths::{APP, PROBE, PYTHON};
 
 #[derive(Serialize)]
 pub struct Config {
@@ -64,54 +62,16 @@ impl Plan<'_> {
         Config {
             env: self.environment(&inherited),
             labels,
-            user: spec.image.user.clone(),
+            user: spec
+                .image
+                .user
+                .clone()
+                .or(inherited.user)
+                .filter(|user| !user.is_empty()),
             workdir,
             entrypoint,
             cmd,
         }
-    }
-
-    fn environment(&self, inherited: &RunConfig) -> BTreeMap<String, String> {
-        let mut defaults = vec![
-            ("PATH", SYSTEM_PATH),
-            ("LANG", "C.UTF-8"),
-            ("PYTHONUNBUFFERED", "1"),
-        ];
-        // Each goes in front of what its variable holds by then.
-        let mut folders = Vec::new();
-        if !self.spec.ops.is_empty() {
-            defaults.push(("IMGFORGE_OPS_DIR", OPS));
-        }
-        if self.lock.stack.cuda.is_some() {
-            defaults.push(("NVIDIA_VISIBLE_DEVICES", "all"));
-            defaults.push(("NVIDIA_DRIVER_CAPABILITIES", "compute,utility"));
-            folders.push(("PATH", format!("{CUDA_HOME}/bin:{DRIVER_PROGRAMS}")));
-            folders.push((
-                "LD_LIBRARY_PATH",
-                format!("/usr/local/nvidia/lib:{DRIVER_FOLDER}"),
-            ));
-        }
-        folders.push(("PATH", format!("{PYTHON}/bin")));
-
-        let pairs = inherited
-            .env
-            .iter()
-            .flatten()
-            .filter_map(|entry| entry.split_once('='));
-        let mut env = BTreeMap::<String, String>::new();
-        for (name, value) in defaults.into_iter().chain(pairs) {
-            env.insert(name.into(), value.into());
-        }
-        for (name, first) in folders {
-            let value = env
-                .get(name)
-                .map_or(first.clone(), |rest| format!("{first}:{rest}"));
-            env.insert(name.into(), value);
-        }
-        for (name, value) in &self.spec.image.env {
-            env.insert(name.0.clone(), value.clone());
-        }
-        env
     }
 
     /// The whole config but for its layers. What we do not set, such as a base's ports and health

@@ -1,6 +1,6 @@
 //! `[[files]]`: a file, a folder or an archive, from the spec's folder or a URL.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use toml::Spanned;
@@ -10,14 +10,18 @@ use crate::layer::{FileTree, Node};
 use crate::spec::{File, Spec};
 use crate::util::digest::Digest;
 
+#[derive(Clone)]
 pub struct FileSource {
     pub name: String,
     pub origin: FileOrigin,
     pub hash: Digest,
     pub dest: String,
     pub extract: bool,
+    pub owner: Option<String>,
+    pub mode: Option<u32>,
 }
 
+#[derive(Clone)]
 pub enum FileOrigin {
     Folder(FileTree),
     File(PathBuf, Node),
@@ -27,26 +31,27 @@ pub enum FileOrigin {
 impl FileSource {
     /// What a layer's key holds of it.
     pub(super) fn identity(&self) -> Digest {
-        let is_executable = matches!(
-            self.origin,
-            FileOrigin::File(
-                _,
-                Node::File {
-                    executable: true,
-                    ..
-                }
-            )
-        );
-        Digest::of_json(&(
-            &self.name,
-            self.hash,
-            &self.dest,
-            self.extract,
-            is_executable,
-        ))
+        let access = match &self.origin {
+            FileOrigin::File(_, node) => Some(node.access(&self.name)),
+            _ => None,
+        };
+        let given = (&self.dest, self.extract, &self.owner, self.mode);
+        Digest::of_json(&(&self.name, self.hash, access, given))
     }
 
-    pub(super) fn scan(spec: &Spec, line: &Spanned<File>) -> Result<Self> {
+    pub fn gives_access(&self) -> bool {
+        self.owner.is_some() || self.mode.is_some()
+    }
+
+    /// Whether its owner has a name, which a `[[run]]` step may be the first to define.
+    pub(super) fn has_named_owner(&self) -> bool {
+        let is_name = |part: &str| part.parse::<u32>().is_err();
+        self.owner
+            .as_ref()
+            .is_some_and(|owner| owner.split(':').any(is_name))
+    }
+
+    pub(super) fn scan(spec: &Spec, line: &Spanned<File>, outputs: &[PathBuf]) -> Result<Self> {
         let file = line.get_ref();
         let (name, origin, hash) = match (&file.source, &file.url, file.sha256) {
             (Some(source), ..) => {
@@ -62,8 +67,12 @@ impl FileSource {
                         FileOrigin::File(path.clone(), node),
                         Digest::of_file(&path)?.0,
                     ),
-                    Some(Node::Folder { .. }) if !file.extract => {
-                        let contents = FileTree::from_folder(&path, |_, _| true)?;
+                    Some(Node::Folder(_)) if !file.extract => {
+                        let rules = spec.file_rules(file)?;
+                        let is_output = |_: &str, path: &Path| outputs.iter().any(|it| it == path);
+                        let what = format!("the folder {}", source.display());
+                        let listing = rules.list(&path, is_output)?;
+                        let contents = rules.checked(&what, listing, &spec.lists())?;
                         let hash = contents.fingerprint()?;
                         (name, FileOrigin::Folder(contents), hash)
                     }
@@ -90,6 +99,8 @@ impl FileSource {
             hash,
             dest: file.dest.0.clone(),
             extract: file.extract,
+            owner: file.owner.as_ref().map(|owner| owner.0.clone()),
+            mode: file.mode.as_ref().map(|mode| mode.0),
         })
     }
 }

@@ -41,14 +41,18 @@ impl Inputs {
     /// `own_outputs` are the paths that imgforge writes, which are no part of the app.
     pub fn scan(spec: &Spec, lock: &Lock, own_outputs: &[PathBuf]) -> Result<Self> {
         let model = model::scan(spec)?;
-        let app = app::scan(spec, own_outputs)?;
+        let outputs = own_outputs
+            .iter()
+            .filter_map(|path| path.canonicalize().ok());
+        let outputs: Vec<PathBuf> = outputs.collect();
+        let app = app::scan(spec, &outputs)?;
         Ok(Self {
             model: model.map(HashedTree::of).transpose()?,
             app: app.map(HashedTree::of).transpose()?,
             files: spec
                 .files
                 .iter()
-                .map(|line| FileSource::scan(spec, line))
+                .map(|line| FileSource::scan(spec, line, &outputs))
                 .collect::<Result<_>>()?,
             ops: spec
                 .ops

@@ -207,9 +207,40 @@ impl KeyInputs for BytecodeTar<'_> {
     }
 }
 
+/// The base, and the steps so far that may have given a folder an owner or a mode.
+pub struct Ground {
+    pub base: LayerKey,
+    pub steps: Vec<LayerKey>,
+}
+
+impl KeyInputs for Ground {
+    const VERSION: u32 = 1;
+    type Value = FileTree;
+
+    fn hashed(&self) -> impl Serialize {
+        ("ground", self.base, &self.steps)
+    }
+}
+
+/// The entries of `[[files]]` whose owners the steps have made.
+pub struct Owners {
+    pub ground: LayerKey,
+}
+
+impl KeyInputs for Owners {
+    const VERSION: u32 = 1;
+    type Value = FileTree;
+
+    fn hashed(&self) -> impl Serialize {
+        ("owners", self.ground)
+    }
+}
+
 /// Entries of `[[files]]`, each by its own hash.
 pub struct Files {
-    pub base: LayerKey,
+    pub ground: LayerKey,
+    /// Whether an owner that the base lacks is left to a later layer.
+    pub has_runs: bool,
     pub sources: Vec<Digest>,
 }
 
@@ -218,13 +249,15 @@ impl KeyInputs for Files {
     type Value = FileTree;
 
     fn hashed(&self) -> impl Serialize {
-        ("files", self.base, &self.sources)
+        ("files", self.ground, self.has_runs, &self.sources)
     }
 }
 
 /// The links and the loader's cache.
 pub struct Links<'a> {
-    pub base: LayerKey,
+    pub ground: LayerKey,
+    /// The layers of Python packages, where the base may have packages that they replace.
+    pub over_base: Vec<LayerKey>,
     pub python: &'a Dotted,
     pub has_cuda: bool,
     pub aliases: Vec<(&'a String, &'a Version)>,
@@ -238,7 +271,8 @@ impl KeyInputs for Links<'_> {
     fn hashed(&self) -> impl Serialize {
         (
             "links",
-            self.base,
+            self.ground,
+            &self.over_base,
             self.python,
             self.has_cuda,
             &self.aliases,
@@ -310,6 +344,7 @@ impl KeyInputs for RunStep<'_> {
         (
             "run",
             scripts::CHANGES,
+            scripts::RUN_STEP,
             &run.command,
             run.network,
             Vec::from_iter(run.secrets.iter().map(|name| &name.0)),
@@ -321,17 +356,18 @@ impl KeyInputs for RunStep<'_> {
 }
 
 /// Files that are at hand.
-pub struct Ready {
-    pub base: LayerKey,
+pub struct Ready<'a> {
+    pub ground: LayerKey,
     pub fingerprint: Digest,
+    pub owner: Option<&'a str>,
 }
 
-impl KeyInputs for Ready {
+impl KeyInputs for Ready<'_> {
     const VERSION: u32 = 1;
     type Value = FileTree;
 
     fn hashed(&self) -> impl Serialize {
-        ("ready", self.base, self.fingerprint)
+        ("ready", self.ground, self.fingerprint, self.owner)
     }
 }
 

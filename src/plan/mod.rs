@@ -3,7 +3,7 @@
 
 mod app;
 mod config;
-mod credentials;
+mod environment;
 mod files;
 mod inputs;
 pub mod keys;
@@ -76,8 +76,10 @@ pub enum Action {
     Links,
     Ops(Vec<PlannedOp>),
     Run(Run),
-    /// Files that are at hand.
-    Ready(FileTree),
+    /// Gives these entries of `[[files]]` to the users that the steps have made.
+    Owners(Vec<FileSource>),
+    /// Files that are at hand, and the owner of those in the app's folder.
+    Ready(FileTree, Option<String>),
 }
 
 impl Step {
@@ -87,6 +89,20 @@ impl Step {
         match &self.action {
             Action::Wheels(packages) => packages.iter().any(is_cuda),
             action => matches!(action, Action::Conda(_) | Action::Files(_)),
+        }
+    }
+
+    /// Whether the step puts files in Python's site-packages.
+    pub fn has_packages(&self) -> bool {
+        use Action::{Bytecode, Projects, Python, Wheels};
+        matches!(self.action, Python | Wheels(_) | Projects(..) | Bytecode(_))
+    }
+
+    /// Whether the step may give a folder an owner or a mode, which later layers must repeat.
+    fn gives_access(&self) -> bool {
+        match &self.action {
+            Action::Files(sources) => sources.iter().any(FileSource::gives_access),
+            action => matches!(action, Action::Run(_) | Action::Owners(_)),
         }
     }
 }
@@ -117,11 +133,14 @@ impl<'a> Plan<'a> {
         let is_app_next = spec.run.is_empty() && ops.is_empty();
         let linked = app.as_ref().filter(|_| is_app_next);
         let linked = linked.map(|app| (app.files.clone(), app.fingerprint));
+        let app_owner = spec.app.owner.as_ref().map(|owner| owner.0.clone());
         let at_hand = [
-            ("model", model),
-            ("lock and probe", Some(record)),
-            ("app", app),
+            ("model", model, None),
+            ("lock and probe", Some(record), None),
+            ("app", app, app_owner),
         ];
+        let is_owned_late = |source: &&FileSource| source.has_named_owner() && !spec.run.is_empty();
+        let owned_late: Vec<FileSource> = files.iter().filter(is_owned_late).cloned().collect();
         let bytecode = match spec.pip.bytecode {
             Some(false) => Vec::new(),
             _ => wheels::bytecode_partitions(lock),
@@ -131,7 +150,11 @@ impl<'a> Plan<'a> {
         let after_files = links
             + ops.len().min(1)
             + spec.run.len()
-            + at_hand.iter().filter(|(_, files)| files.is_some()).count();
+            + owned_late.len().min(1)
+            + at_hand
+                .iter()
+                .filter(|(_, files, _)| files.is_some())
+                .count();
         let after_wheels = bytecode.len() + files.len().min(1) + after_files;
 
         plan.add_conda();
@@ -141,8 +164,9 @@ impl<'a> Plan<'a> {
         plan.add_links();
         plan.add_ops(ops);
         plan.add_runs();
-        for (name, files) in at_hand {
-            plan.add_ready(name, files);
+        plan.add_owners(owned_late);
+        for (name, files, owner) in at_hand {
+            plan.add_ready(name, files, owner);
         }
 
         let count = plan.layers().len();
@@ -178,6 +202,23 @@ impl<'a> Plan<'a> {
             python: &self.lock.python,
             packages,
         }
+    }
+
+    /// The steps before `id` that may have given a folder an owner or a mode.
+    pub fn access_steps(&self, id: StepId) -> Vec<StepId> {
+        (0..id)
+            .filter(|id| self.steps[*id].gives_access())
+            .collect()
+    }
+
+    /// The key of what the next step's folders take their owners and modes from.
+    fn ground(&self) -> LayerKey {
+        let steps = self.keys_of(&self.access_steps(self.steps.len()));
+        keys::Ground {
+            base: self.base,
+            steps,
+        }
+        .key()
     }
 
     /// How many layers may be added now, if `later` more must follow.
@@ -259,7 +300,9 @@ impl<'a> Plan<'a> {
     fn add_files(&mut self, sources: Vec<FileSource>, room: usize) {
         for group in files::groups(sources, room) {
             let key = keys::Files {
-                base: self.base,
+                ground: self.ground(),
+                has_runs: !self.spec.run.is_empty()
+                    && group.iter().any(FileSource::has_named_owner),
                 sources: group.iter().map(FileSource::identity).collect(),
             }
             .key();
@@ -276,7 +319,11 @@ impl<'a> Plan<'a> {
         let Lock { stack, aliases, .. } = self.lock;
         let needs = self.steps_where(Step::may_have_cuda);
         let inputs = keys::Links {
-            base: self.base,
+            ground: self.ground(),
+            over_base: match self.lock.base.image {
+                Some(_) => self.keys_of(&self.steps_where(Step::has_packages)),
+                None => Vec::new(),
+            },
             python: &stack.python,
             has_cuda: stack.cuda.is_some(),
             aliases: aliases
@@ -312,14 +359,25 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn add_ready(&mut self, name: &str, files: Option<HashedTree>) {
-        if let Some(HashedTree { files, fingerprint }) = files {
-            let key = keys::Ready {
-                base: self.base,
-                fingerprint,
+    fn add_owners(&mut self, sources: Vec<FileSource>) {
+        if !sources.is_empty() {
+            let key = keys::Owners {
+                ground: self.ground(),
             }
             .key();
-            self.add(name, key, Vec::new(), Action::Ready(files));
+            let needs = self.steps_where(|_| true);
+            self.add("owners", key, needs, Action::Owners(sources));
+        }
+    }
+
+    fn add_ready(&mut self, name: &str, files: Option<HashedTree>, owner: Option<String>) {
+        if let Some(HashedTree { files, fingerprint }) = files {
+            let inputs = keys::Ready {
+                ground: self.ground(),
+                fingerprint,
+                owner: owner.as_deref(),
+            };
+            self.add(name, inputs.key(), Vec::new(), Action::Ready(files, owner));
         }
     }
 }

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 
 use crate::layer::FileTree;
+use crate::layer::folder::Rules;
 use crate::spec::Spec;
 
 pub fn scan(spec: &Spec) -> Result<Option<FileTree>> {
@@ -24,10 +25,15 @@ pub fn scan(spec: &Spec) -> Result<Option<FileTree>> {
                      Keras 3 writes one with model.export(FOLDER)"
         ));
     }
+    // A model is whole or useless, and its files are of the kinds that git is told to ignore.
+    let rules = Rules {
+        table: "a [[files]] in place of [model]",
+        keeps_ignored: true,
+        ..Rules::default()
+    };
+    let files = rules.checked("the model", rules.list(&root, |_, _| false)?, &[])?;
     let folder = model.folder();
     let mut contents = FileTree::default();
-    contents.merge(FileTree::from_folder(&root, |_, _| true)?, |path| {
-        Some(format!("{folder}/{path}"))
-    })?;
+    contents.merge(files, |path| Some(format!("{folder}/{path}")))?;
     Ok(Some(contents))
 }

@@ -8,7 +8,8 @@ use toml::Spanned;
 
 use super::inputs::HashedTree;
 use super::{Action, Plan, Step, StepId, keys};
-use crate::layer::{FileTree, Node, folder};
+use crate::layer::folder::Rules;
+use crate::layer::{FileTree, Node};
 use crate::lockfile::Lock;
 use crate::spec::{Op, Spec};
 use crate::store::{CacheKey, KeyInputs};
@@ -89,9 +90,10 @@ fn job_files(spec: &Spec, lock: &Lock, line: &Spanned<Op>) -> Result<FileTree> {
     let op = line.get_ref();
     let mut files = FileTree::default();
     if op.build.is_some() {
-        files.merge(folder::sources(spec.folder(), |_| false)?, |path| {
-            Some(format!("{JOB_FOLDER}/{path}"))
-        })?;
+        files.merge(
+            spec.source_rules()?.sources(spec.folder(), |_| false)?,
+            |path| Some(format!("{JOB_FOLDER}/{path}")),
+        )?;
     }
     let is_built = |source: &&PathBuf| lock.stack.cuda.is_some() || !Op::is_kernel(source);
     let sources: Vec<&PathBuf> = op.sources.iter().filter(is_built).collect();
@@ -100,11 +102,14 @@ fn job_files(spec: &Spec, lock: &Lock, line: &Spanned<Op>) -> Result<FileTree> {
     }
     let beside_sources = sources.iter().filter_map(|source| source.parent());
     for folder in beside_sources.chain(op.include.iter().map(PathBuf::as_path)) {
-        let headers = folder::list(
-            &spec.existing(line, folder)?,
-            &Default::default(),
-            |name, path| !path.is_dir() && !is_header(name),
-        )?;
+        // Headers are often generated, and none goes into the image.
+        let rules = Rules {
+            table: "[app]",
+            keeps_ignored: true,
+            ..Rules::default()
+        };
+        let is_other = |name: &str, path: &Path| !path.is_dir() && !is_header(name);
+        let headers = rules.list(&spec.existing(line, folder)?, is_other)?.files;
         files.merge(headers, |name| {
             is_header(name).then(|| in_job(&folder.join(name)))
         })?;

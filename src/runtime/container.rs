@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bollard::container::LogOutput;
 use bollard::errors::Error::DockerResponseServerError;
-use bollard::models;
 use bollard::query_parameters::{
     AttachContainerOptions, ListContainersOptions, ListImagesOptions, RemoveContainerOptions,
     UploadToContainerOptions,
@@ -17,20 +17,21 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
-use super::container_config::{describe, ignoring_chown};
+use super::container_config::describe;
 use super::engine::said;
 use super::{Engine, GpuRefused, RunRequest, Runtime, Sink, TimedOut};
 use crate::layer::{FileTree, Layer, Node, Packing, write_layer, write_tar};
 use crate::oci::{Format, Image};
 use crate::store::Store;
+use crate::util::error::Failure;
 use crate::util::events;
+use crate::util::interrupt::{self, Interrupt, Passing};
 
 pub struct Containers {
     store: Store,
     made: Arc<Made>,
     /// Locked for as long as this process lives, and named in the label of all that it makes.
     owner: tempfile::NamedTempFile,
-    seccomp_profile: tempfile::NamedTempFile,
 }
 
 const LABEL: &str = "imgforge.job";
@@ -126,17 +127,14 @@ impl Containers {
             cleaning: Mutex::default(),
         });
         let on_signal = made.clone();
-        crate::util::interrupt::on_interrupt(move || on_signal.clean());
+        interrupt::on_interrupt(move || on_signal.clean());
         let owner = store.temporary_file()?;
         owner.as_file().lock()?;
         made.reap(store)?;
-        let seccomp_profile = store.temporary_file()?;
-        fs_err::write(seccomp_profile.path(), ignoring_chown())?;
         Ok(Self {
             store: store.clone(),
             made,
             owner,
-            seccomp_profile,
         })
     }
 
@@ -145,7 +143,7 @@ impl Containers {
         let mut layers = layers.to_vec();
         if layers.is_empty() {
             let mut contents = FileTree::default();
-            contents.insert("tmp", Node::Folder { open: true })?;
+            contents.insert("tmp", Node::Folder(None))?;
             layers.push(events::task("make an empty image", None, |task| {
                 write_layer(&self.store, &contents, Packing::Gzip, false, task)
             })?);
@@ -168,20 +166,32 @@ impl Containers {
         Ok(name)
     }
 
-    /// The paths that a container has added or changed, less the folders above them.
-    fn written(&self, id: &str) -> Vec<String> {
-        let Engine { tokio, docker, .. } = &self.made.engine;
-        let changes = tokio.block_on(docker.container_changes(id));
-        let changes = changes.ok().flatten().unwrap_or_default();
-        let parents = changes
-            .iter()
-            .filter_map(|change| change.path.rsplit_once('/'));
-        let parents: BTreeSet<&str> = parents.map(|(parent, _)| parent).collect();
-        let kept = changes
-            .iter()
-            .filter(|change| change.kind != models::ChangeType::_2);
-        let leaves = kept.filter(|change| !parents.contains(change.path.as_str()));
-        leaves.map(|change| change.path.clone()).collect()
+    fn pass_signals(&self, id: &str) -> Passing {
+        let (made, id) = (self.made.clone(), id.to_owned());
+        let stops = AtomicU32::new(0);
+        interrupt::pass_on(move |Interrupt { signal, .. }| {
+            // With no init, a job that has no handler does not notice a signal.
+            let is_stop = made.engine.is_podman && [libc::SIGINT, libc::SIGTERM].contains(&signal);
+            let is_third = is_stop && stops.fetch_add(1, Ordering::Relaxed) >= 2;
+            made.engine
+                .signal(&id, if is_third { libc::SIGKILL } else { signal })
+        })
+    }
+
+    /// A container whose files cannot be copied is left in the engine.
+    fn keep_written(&self, id: &str, request: &RunRequest) -> Result<()> {
+        if request.keep_in.is_none() {
+            return Ok(());
+        }
+        let written = self.store.scratch()?;
+        let is_wanted = |path: &Path| request.is_job_s(path);
+        if let Err(error) = self.made.engine.copy_written(id, is_wanted, written.path()) {
+            self.made.containers.lock().unwrap().remove(id);
+            let failure = Failure::failed("cannot keep the job's files");
+            let hint = format!("they are in the container {id}; `docker cp` copies them out");
+            return Err(error.context(failure.hint(hint)));
+        }
+        request.keep_written(&self.store, written.path())
     }
 
     async fn follow(
@@ -249,12 +259,7 @@ impl Runtime for Containers {
         if let Some(driver) = request.driver.filter(|driver| driver.named) {
             driver.copy_into(&mut inputs)?;
         }
-        let body = describe(
-            request,
-            self.image(request.layers)?,
-            engine.is_podman,
-            self.seccomp_profile.path(),
-        );
+        let body = describe(request, self.image(request.layers)?, engine.is_podman);
         let created = engine
             .tokio
             .block_on(engine.docker.create_container(None, body));
@@ -277,16 +282,18 @@ impl Runtime for Containers {
         let status = engine
             .upload(|out| write_tar(&inputs, out), upload)
             .and_then(|()| {
+                let _passing = request.attached.then(|| self.pass_signals(&id));
                 let limit = request.timeout.unwrap_or(Duration::MAX);
                 let run = async {
                     tokio::time::timeout(limit, self.follow(&id, request, stdout, stderr)).await
                 };
-                engine.tokio.block_on(run).map_err(|_| TimedOut)?
+                let status = engine.tokio.block_on(run).map_err(|_| TimedOut)??;
+                self.keep_written(&id, request)?;
+                Ok(status)
             });
-        if request.attached && status.is_ok() {
-            request.warn_of_unsaved(self.written(&id).into_iter());
+        if self.made.containers.lock().unwrap().contains(&id) {
+            self.made.remove_container(&id);
         }
-        self.made.remove_container(&id);
         status
     }
 }

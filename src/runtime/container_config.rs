@@ -1,39 +1,12 @@
 //! A run request as an engine's API takes it.
 
-use std::path::Path;
-
 use bollard::models::{
     self, ContainerCreateBody, DeviceMapping, DeviceRequest, HostConfig, PortBinding,
 };
-use serde_json::json;
 
 use super::RunRequest;
 
-/// The seccomp profile of a build step.
-pub fn ignoring_chown() -> String {
-    let chowns = [
-        "chown", "fchown", "lchown", "fchownat", "chown32", "fchown32", "lchown32",
-    ];
-    let profile = json!({
-        "defaultAction": "SCMP_ACT_ALLOW",
-        // A program of an architecture that is not named would be killed.
-        "architectures": ["SCMP_ARCH_X86_64", "SCMP_ARCH_X86"],
-        "syscalls": [{ "names": chowns, "action": "SCMP_ACT_ERRNO", "errnoRet": 0 }],
-    });
-    profile.to_string()
-}
-
-/// `profile` is a file that holds `ignoring_chown`. Podman takes its path, and Docker its text.
-pub fn describe(
-    request: &RunRequest,
-    image: String,
-    is_podman: bool,
-    profile: &Path,
-) -> ContainerCreateBody {
-    let ignore_chown = match is_podman {
-        true => profile.display().to_string(),
-        false => ignoring_chown(),
-    };
+pub fn describe(request: &RunRequest, image: String, is_podman: bool) -> ContainerCreateBody {
     let mounts = request.mounts.iter().map(|mount| models::Mount {
         typ: Some(models::MountType::BIND),
         source: Some(mount.host.display().to_string()),
@@ -91,9 +64,13 @@ pub fn describe(
                 .filter(|driver| !driver.named)
                 .map(|_| vec![all_gpus(is_podman)]),
             devices: Some(devices.collect()),
-            security_opt: request
-                .build_step
-                .then(|| vec![format!("seccomp={ignore_chown}")]),
+            // The sandbox lacks these, and a package's script takes another way without them.
+            cap_drop: request
+                .makes_layer
+                .then(|| vec!["SETFCAP".into(), "MKNOD".into()]),
+            // As process 1, a job with no handler would not be ended by a signal. Podman's init is
+            // often not installed.
+            init: Some(request.attached && !is_podman),
             // Output can be a whole layer, which the engine would also write to its log.
             log_config: Some(models::HostConfigLogConfig {
                 typ: Some("none".into()),

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::RunRequest;
-use crate::layer::{Data, FileTree, Node};
+use crate::layer::{Access, Data, FileTree, Node};
 use crate::util::elf;
 use crate::util::image_paths::{DRIVER_FOLDER, DRIVER_PROGRAMS, SYSTEM_PATH};
 use crate::util::platform::{Host, Platform};
@@ -91,7 +91,7 @@ impl Driver {
             inputs.insert(
                 &format!("{DRIVER_FOLDER}/{name}"),
                 Node::File {
-                    executable: true,
+                    access: Access::PROGRAM,
                     data,
                 },
             )?;

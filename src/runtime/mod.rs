@@ -7,15 +7,12 @@ mod container_config;
 mod driver;
 mod engine;
 mod engine_build;
+mod engine_job;
 mod faults;
-#[cfg(target_os = "linux")]
-mod ports;
+mod kept;
 #[cfg(target_os = "linux")]
 mod sandbox;
-#[cfg(target_os = "linux")]
-mod seccomp;
 mod socket;
-mod unsaved;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -33,9 +30,9 @@ pub use faults::{GpuRefused, StepFailed, TimedOut};
 use sandbox::Sandbox;
 pub use socket::EngineChoice;
 
-use crate::layer::{FileTree, Layer, MTIME, Node};
+use crate::layer::{FileTree, Layer, MTIME, Node, Rootfs};
 use crate::store::Store;
-use crate::util::image_paths::SYSTEM_PATH;
+use crate::util::image_paths::{CERTIFICATE_VARIABLES, CERTIFICATES, SYSTEM_PATH};
 use crate::util::text::tail;
 
 /// Bytes of a command that are logged. Some hold a whole script.
@@ -57,10 +54,14 @@ pub struct RunRequest<'a> {
     /// Host and container ports.
     pub publish: Vec<(u16, u16)>,
     pub driver: Option<&'a Driver>,
-    /// Makes `chown` do nothing, so that what the command makes is the same in each runtime.
-    pub build_step: bool,
-    /// Gives the command this process's standard input, and its terminal where the runtime can.
+    /// Whether what the command makes goes into a layer with its owners and modes, which must then
+    /// be the same in each runtime.
+    pub makes_layer: bool,
+    /// Gives the command this process's standard input and signals, and its terminal where the
+    /// runtime can.
     pub attached: bool,
+    /// The folder that gets what the command has written outside its mounts.
+    pub keep_in: Option<PathBuf>,
     pub timeout: Option<Duration>,
     /// How much of a failed step's output its error holds.
     pub log_lines: usize,
@@ -124,7 +125,6 @@ impl<'a> RunRequest<'a> {
                     "TZ=UTC".into(),
                 ])
                 .collect(),
-            build_step: true,
             log_lines: 25,
             ..Self::default()
         }
@@ -140,21 +140,18 @@ impl<'a> RunRequest<'a> {
         );
     }
 
-    /// Lets a step fetch as this machine does, through its proxies and with its certificates.
-    pub fn online(mut self) -> Result<Self> {
-        let bundle = crate::net::certificate_bundle()
+    /// Lets a step fetch as this machine does, through its proxies, and with its certificates
+    /// beside the image's.
+    pub fn online(mut self, store: &Store) -> Result<Self> {
+        let path = crate::net::certificate_bundle()
             .context("this machine has no CA bundle; set SSL_CERT_FILE")?;
-        self.inputs
-            .insert(CA_BUNDLE, Node::text(fs_err::read(bundle)?))?;
-        self.env.extend(
-            [
-                "SSL_CERT_FILE",
-                "PIP_CERT",
-                "REQUESTS_CA_BUNDLE",
-                "CURL_CA_BUNDLE",
-            ]
-            .map(|name| format!("{name}={CA_BUNDLE}")),
-        );
+        let mut bundle = fs_err::read(path)?;
+        let in_image = Rootfs::of(store, self.layers)?.read(CERTIFICATES);
+        bundle.push(b'\n');
+        bundle.extend(in_image.unwrap_or_default());
+        self.inputs.insert(CA_BUNDLE, Node::text(bundle))?;
+        self.env
+            .extend(CERTIFICATE_VARIABLES.map(|name| format!("{name}={CA_BUNDLE}")));
         self.env
             .extend(crate::net::proxy_variables().map(|(name, value)| format!("{name}={value}")));
         Ok(Self {
@@ -164,18 +161,23 @@ impl<'a> RunRequest<'a> {
     }
 
     /// Runs a command that writes what it has made to stdout, as a tar stream.
-    pub fn collect(
-        &self,
-        runtime: &dyn Runtime,
-        store: &Store,
-        keep: impl Fn(&str) -> bool + Send,
-    ) -> Result<FileTree> {
+    pub fn collect(&self, runtime: &dyn Runtime, store: &Store) -> Result<FileTree> {
+        Ok(self.read_output(runtime, store)?.with_plain_access())
+    }
+
+    /// As `collect`, with the owners and modes that the command has given.
+    pub fn collect_with_access(mut self, runtime: &dyn Runtime, store: &Store) -> Result<FileTree> {
+        self.makes_layer = true;
+        self.read_output(runtime, store)
+    }
+
+    fn read_output(&self, runtime: &dyn Runtime, store: &Store) -> Result<FileTree> {
         let (mut reader, mut writer) = std::io::pipe()?;
         let mut log = Vec::new();
         let (status, contents) = std::thread::scope(|scope| {
             let reading = scope.spawn(move || {
-                let contents =
-                    FileTree::from_tar(store, std::io::BufReader::new(&mut reader), keep);
+                let stream = std::io::BufReader::new(&mut reader);
+                let contents = FileTree::from_tar_with_access(store, stream, |_| true);
                 std::io::copy(&mut reader, &mut std::io::sink())?;
                 contents
             });

@@ -11,8 +11,8 @@ use toml::Spanned;
 
 use super::pins::{Pin, Pins};
 use super::values::{
-    AptPackage, BaseImage, CondaPackage, EnvName, Identifier, ImagePath, JobPlatform, Level,
-    Python, Size, Time, Volume, WebUrl,
+    AptPackage, BaseImage, CondaPackage, EnvName, Identifier, ImagePath, JobPlatform, Level, Mode,
+    Python, Size, Time, User, Volume, WebUrl,
 };
 use crate::compat::{CudaFrom, CudaWanted, Releases};
 use crate::layer::Packing;
@@ -105,10 +105,10 @@ pub struct Image {
     pub compression: Option<Spanned<Packing>>,
     /// Leaves out files that nothing in the image can use, such as TensorFlow's headers.
     pub slim: bool,
-    /// `USER[:GROUP]` to run as. The default is root.
+    /// `USER[:GROUP]` to run as. The default is the base's, and root in Debian.
     #[schemars(with = "Option<Version>")]
     pub user: Option<String>,
-    /// Environment variables.
+    /// Environment variables. `$NAME` in a value stands for a variable that the image has, as in `/opt/tools/bin:$PATH`.
     #[schemars(with = "BTreeMap<String, Version>")]
     pub env: BTreeMap<EnvName, String>,
     /// Labels.
@@ -309,6 +309,21 @@ pub struct File {
     /// Unpacks a tar or zip archive into `dest`.
     #[serde(default)]
     pub extract: bool,
+    /// `USER[:GROUP]` that owns what is added. The default is root.
+    #[schemars(with = "Option<Version>")]
+    pub owner: Option<User>,
+    /// The mode of what is added, such as `"0750"`. Whoever may read a folder may enter it.
+    pub mode: Option<Mode>,
+    /// For a folder, as in `[app]`.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub include: Vec<Spanned<String>>,
+    /// For a folder, as in `[app]`.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub exclude: Vec<Spanned<String>>,
+    /// For a folder, as in `[app]`.
+    pub gitignore: Option<bool>,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -344,14 +359,17 @@ pub struct App {
     /// The folder to copy to `/app`. Its `.dockerignore` is honoured.
     #[schemars(with = "Option<String>")]
     pub source: Option<Spanned<PathBuf>>,
-    /// Patterns to keep, whatever else leaves them out. A credential goes in only if it is named here.
+    /// Patterns to keep, whatever else leaves them out. A credential goes in only if its name is spelt out here.
     #[schemars(with = "Vec<String>")]
     pub include: Vec<Spanned<String>>,
     /// Patterns to leave out, as in `.dockerignore`.
     #[schemars(with = "Vec<String>")]
     pub exclude: Vec<Spanned<String>>,
-    /// Also leaves out what git ignores. Without the key, such files go in with a warning.
+    /// Whether what git ignores is left out. The default is true.
     pub gitignore: Option<bool>,
+    /// `USER[:GROUP]` that owns `/app` and all in it. The default is root.
+    #[schemars(with = "Option<Version>")]
+    pub owner: Option<User>,
     /// The working directory. The default is `/app`.
     pub workdir: Option<ImagePath>,
     /// The default is `200MB`.

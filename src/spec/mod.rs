@@ -1,6 +1,7 @@
 //! The spec: read, checked at the edge, and turned into what the solver is asked.
 
 mod dependencies;
+mod folders;
 mod keys;
 mod parse;
 mod pins;
@@ -39,6 +40,17 @@ impl keys::Model {
             )
         };
         self.dest.as_ref().map_or_else(usual, |dest| dest.0.clone())
+    }
+}
+
+impl Run {
+    /// A step of imgforge's own.
+    pub(crate) fn of(command: String) -> Self {
+        Self {
+            command,
+            network: false,
+            secrets: Vec::new(),
+        }
     }
 }
 

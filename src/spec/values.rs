@@ -81,6 +81,33 @@ from_text!(
 );
 
 from_text!(
+    /// `USER[:GROUP]`, each a name or a number.
+    User(String),
+    |text| {
+        let is_name = |part: &str| {
+            let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "_.-".contains(letter);
+            !part.is_empty() && !part.starts_with('-') && part.chars().all(is_allowed)
+        };
+        let text = text.trim();
+        ensure!(
+            text.splitn(2, ':').all(is_name),
+            "`{}` is not an owner\nwrite \"app\", \"app:app\" or \"1000:1000\"",
+            text.escape_debug()
+        );
+        text.into()
+    }
+);
+
+from_text!(
+    /// A file's mode, in octal.
+    Mode(u32),
+    |text| match u32::from_str_radix(text.trim().trim_start_matches("0o"), 8) {
+        Ok(mode @ ..=0o7777) => mode,
+        _ => bail!("`{text}` is not a mode\nwrite one in octal, such as \"0750\""),
+    }
+);
+
+from_text!(
     /// Bytes.
     Size(u64),
     |text| match text.parse::<bytesize::ByteSize>() {

@@ -6,9 +6,12 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 
-use super::{Store, touch};
+use super::Store;
 use crate::util::digest::{BUFFER, Digest, Hashing, copy};
 use crate::util::error::Damaged;
+
+/// How many bytes of a blob are written between looks at the disk.
+const LOOK_EVERY: u64 = 1 << 20;
 
 /// The time of every blob. One with another has been written to, or copied, since its hash was
 /// checked.
@@ -18,12 +21,11 @@ fn sealed() -> SystemTime {
 
 impl Store {
     pub fn blob_path(&self, digest: &Digest) -> PathBuf {
-        self.area("blobs").join(digest.hex())
+        self.item("blobs", &digest.hex())
     }
 
     pub fn has_blob(&self, digest: &Digest, size: u64) -> bool {
         let path = self.blob_path(digest);
-        touch(&path);
         let Ok(metadata) = std::fs::metadata(&path) else {
             return false;
         };
@@ -39,7 +41,6 @@ impl Store {
 
     /// Whether the blob is there with the right bytes. A damaged one is removed.
     pub fn has_sound_blob(&self, digest: &Digest) -> bool {
-        touch(&self.blob_path(digest));
         self.read_blob(digest)
             .is_ok_and(|mut blob| copy(&mut blob, &mut io::sink()).is_ok())
     }
@@ -109,6 +110,10 @@ impl BlobWriter {
 
 impl Write for BlobWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let before = self.written();
+        if before == 0 || before / LOOK_EVERY != (before + bytes.len() as u64) / LOOK_EVERY {
+            self.store.make_room();
+        }
         self.out.write(bytes)
     }
 

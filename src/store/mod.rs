@@ -3,6 +3,7 @@
 
 mod blob;
 mod key;
+mod lease;
 mod prune;
 mod tidy;
 mod tree;
@@ -11,7 +12,6 @@ use std::collections::HashSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -23,17 +23,21 @@ pub use tidy::{parse_size, size_limit};
 
 use crate::util::digest::Digest;
 use crate::util::error::Failure;
+use lease::Lease;
 
 /// The cache's format version is its folder's name, so releases with different formats can share a
 /// cache.
 const FORMAT: &str = "v1";
-const AREAS: [&str; 6] = ["blobs", "records", "trees", "tools", "indexes", "tmp"];
+const AREAS: [&str; 7] = [
+    "blobs", "records", "trees", "tools", "indexes", "logs", "tmp",
+];
 
 #[derive(Clone)]
 pub struct Store {
     root: PathBuf,
     /// Shared by every running imgforge; `prune` takes it alone.
     lock: Arc<std::fs::File>,
+    lease: Arc<Lease>,
     /// The trees that this process has made or checked.
     sound: Arc<Mutex<HashSet<PathBuf>>>,
     changes: Arc<tidy::Changes>,
@@ -66,13 +70,10 @@ impl Store {
             fs_err::write(tag, "Signature: 8a477f597d28d172789f06886806bc55\n")?;
         }
         let root = fs_err::canonicalize(folder.join(FORMAT))?;
-        let lock = fs_err::OpenOptions::new()
-            .create(true)
-            .append(true)
-            .open(root.join("lock"))?
-            .into_file();
+        let lock = lease::open(&root.join("lock"))?;
         lock.lock_shared()?;
         Ok(Self {
+            lease: Lease::take(&root)?.into(),
             root,
             lock: lock.into(),
             sound: Arc::default(),
@@ -89,9 +90,13 @@ impl Store {
         self.root.join("..")
     }
 
-    pub fn area(&self, name: &str) -> PathBuf {
-        debug_assert!(AREAS.contains(&name));
-        self.root.join(name)
+    /// The path of a file or folder that is kept or removed whole. While this store is open, no
+    /// process removes it.
+    pub fn item(&self, area: &str, name: &str) -> PathBuf {
+        debug_assert!(AREAS.contains(&area));
+        let item = format!("{area}/{name}");
+        self.lease.hold(&item);
+        self.root.join(item)
     }
 
     /// A record that cannot be read is a miss: what it stood for is made again.
@@ -113,12 +118,11 @@ impl Store {
         if checksum != Digest::of(json).hex() {
             return None;
         }
-        touch(&path);
         serde_json::from_str(json).ok()
     }
 
     fn record_path<T>(&self, key: CacheKey<T>) -> PathBuf {
-        self.area("records").join(key.digest().hex())
+        self.item("records", &key.digest().hex())
     }
 
     pub fn put<T: Serialize>(&self, key: CacheKey<T>, value: &T) -> Result<()> {
@@ -147,11 +151,18 @@ impl Store {
         let readable = std::fs::Permissions::from_mode(0o644);
         Ok(tempfile::Builder::new()
             .permissions(readable)
-            .tempfile_in(self.area("tmp"))?)
+            .tempfile_in(&self.lease.folder)?)
+    }
+
+    /// It goes when it is closed.
+    pub fn nameless_file(&self) -> Result<std::fs::File> {
+        self.make_room();
+        Ok(tempfile::tempfile_in(&self.lease.folder)?)
     }
 
     pub fn scratch(&self) -> Result<Scratch> {
-        let path = tempfile::tempdir_in(self.area("tmp"))?.keep();
+        self.make_room();
+        let path = tempfile::tempdir_in(&self.lease.folder)?.keep();
         set_mode(&path, 0o755)?;
         Ok(Scratch(path))
     }
@@ -168,7 +179,7 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        // What is left behind is in `tmp`, which `prune` empties.
+        // What is left behind is in `tmp`, which is emptied in the end.
         let _ = remove(&self.0);
     }
 }
@@ -194,13 +205,5 @@ pub fn remove(path: &Path) -> Result<()> {
             }
             Ok(fs_err::remove_dir(path)?)
         }
-    }
-}
-
-/// Marks an item as used now: this moves its ctime, which `prune` reads. Failing to only makes it
-/// go sooner.
-fn touch(path: &Path) {
-    if let Ok(file) = std::fs::File::open(path) {
-        let _ = file.set_times(std::fs::FileTimes::new().set_accessed(SystemTime::now()));
     }
 }

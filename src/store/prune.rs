@@ -1,13 +1,15 @@
 //! Measuring the store and removing what has not been used.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{AREAS, Store, remove};
+use super::lease::Turn;
+use super::{AREAS, Scratch, Store};
 use crate::util::events;
 
 #[derive(Serialize)]
@@ -19,8 +21,9 @@ pub struct Usage {
 
 /// What is removed whole.
 struct Item {
-    path: PathBuf,
-    used: SystemTime,
+    /// Its path from the store's root.
+    name: String,
+    used: Timestamp,
     bytes: u64,
 }
 
@@ -37,20 +40,22 @@ impl Store {
         AREAS.into_iter().map(measure).collect()
     }
 
+    /// Each is taken to have been used when it was made.
     fn items(&self, area: &str) -> Result<Vec<Item>> {
         let mut items = Vec::new();
-        for entry in fs_err::read_dir(self.area(area))? {
-            let path = entry?.path();
-            // Another process may have removed its scratch since.
-            let Ok(metadata) = path.symlink_metadata() else {
+        for entry in fs_err::read_dir(self.root.join(area))? {
+            let entry = entry?;
+            // Another process may have removed it since.
+            let Ok(metadata) = entry.metadata() else {
                 continue;
             };
-            let changed = Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32);
-            items.push(Item {
-                used: SystemTime::UNIX_EPOCH + changed,
-                bytes: bytes_under(&path),
-                path,
-            });
+            if entry.path() != self.lease.folder {
+                items.push(Item {
+                    name: format!("{area}/{}", entry.file_name().display()),
+                    used: Timestamp::new(metadata.ctime(), metadata.ctime_nsec() as i32)?,
+                    bytes: bytes_under(&entry.path()),
+                });
+            }
         }
         Ok(items)
     }
@@ -63,36 +68,52 @@ impl Store {
             events::note("waiting for the other imgforge processes on this cache to end");
             self.lock.lock()?;
         }
-        let now = SystemTime::now();
-        let old = self.remove_until(0, now - unused)?;
-        Ok(old + self.remove_until(limit, now)?)
+        self.shrink(Timestamp::now() - unused, |total| {
+            total.saturating_sub(limit)
+        })
     }
 
-    /// Empties `tmp`, and removes the oldest items until `limit` bytes are left, but none that was
-    /// used from `kept_from` on. The caller holds the lock alone.
-    pub(super) fn remove_until(&self, limit: u64, kept_from: SystemTime) -> Result<u64> {
-        let mut freed = 0;
-        for leftover in self.items("tmp")? {
-            remove(&leftover.path)?;
-            freed += leftover.bytes;
-        }
+    /// Removes what killed processes have left, and all that was last used before `expiry`. Then it
+    /// removes the oldest items until as many bytes are gone as `excess` gives for the whole size.
+    /// What a running process uses stays. Gives the bytes freed.
+    pub(super) fn shrink(&self, expiry: Timestamp, excess: impl Fn(u64) -> u64) -> Result<u64> {
         let mut items = Vec::new();
-        for area in AREAS {
+        for area in AREAS.into_iter().filter(|area| *area != "tmp") {
             items.extend(self.items(area)?);
         }
-        items.sort_by_key(|item| item.used);
-        let mut left: u64 = items.iter().map(|item| item.bytes).sum();
-        for item in items {
-            if left < limit || item.used >= kept_from {
-                break;
-            }
-            // Moved first, so that an interruption leaves no half of a tree in use.
-            let doomed = self.scratch()?;
-            fs_err::rename(&item.path, doomed.path().join("item"))?;
-            left -= item.bytes;
-            freed += item.bytes;
+        // The others wait while items are moved here, and not while they are deleted. No half of a
+        // tree is ever in its place.
+        let bin = Scratch(tempfile::tempdir_in(&self.lease.folder)?.keep());
+        let turn = Turn::take(&self.root)?;
+        let leases = turn.leases(None)?;
+        let uses = turn.read_journal();
+        items.retain(|item| self.root.join(&item.name).exists());
+        for item in &mut items {
+            item.used = uses.get(&item.name).copied().unwrap_or(item.used);
         }
-        Ok(freed)
+        items.sort_by_key(|item| item.used);
+        let excess = excess(items.iter().map(|item| item.bytes).sum());
+        let mut doomed = leases.leftovers;
+        let mut freed = 0;
+        items.retain(|item| {
+            let goes = freed < excess || item.used < expiry;
+            let stays = !goes || leases.in_use.contains(&item.name);
+            if !stays {
+                doomed.push(self.root.join(&item.name));
+                freed += item.bytes;
+            }
+            stays
+        });
+        for (index, path) in doomed.iter().enumerate() {
+            match fs_err::rename(path, bin.path().join(index.to_string())) {
+                Err(_) if !path.exists() => {}
+                moved => moved?,
+            }
+        }
+        // The disk may be full until the bin is emptied. The items then have the times of their files.
+        let _ = turn.replace_journal(items.iter().map(|item| (item.name.as_str(), item.used)));
+        drop(turn);
+        Ok(bytes_under(bin.path()))
     }
 }
 

@@ -1,41 +1,43 @@
 //! Keeps the cache small. A run ends by dropping the downloads that it has made into layers, and
-//! then what was used least lately, until the cache is under its limit.
+//! then what was used least lately, until the cache is under its limit. It does that sooner when the
+//! disk runs short.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use jiff::Timestamp;
 use serde::Serialize;
 
+use super::lease::{Turn, journal_size};
 use super::{KeyInputs, Store, remove};
 use crate::util::digest::Digest;
 use crate::util::error::Failure;
+use crate::util::events;
+use crate::util::text::size;
 
 const DEFAULT_LIMIT: ByteSize = ByteSize::gb(50);
 /// Measuring a full cache takes a second. A run that adds less than this part of the limit measures
 /// only when none has for an hour.
 const NOTABLE_PART: u64 = 500;
 const MEASURE_EVERY: Duration = Duration::from_hours(1);
-/// The kernel stamps files with a coarse clock.
-const CLOCK_SLACK: Duration = Duration::from_millis(20);
+/// A journal of more bytes is made short again.
+const LONG_JOURNAL: u64 = 16 << 20;
+/// The cache gives way so that this much of its disk stays free, or this part of a small one.
+const RESERVE: ByteSize = ByteSize::gb(5);
+const RESERVED_PART: u64 = 10;
+/// How long a cache that had nothing to give is left alone.
+const REST: Duration = Duration::from_secs(60);
 
 /// What this process has done to the cache.
+#[derive(Default)]
 pub(super) struct Changes {
-    since: SystemTime,
     added: AtomicU64,
     spent: Mutex<Vec<Digest>>,
-}
-
-impl Default for Changes {
-    fn default() -> Self {
-        Self {
-            since: SystemTime::now() - CLOCK_SLACK,
-            added: AtomicU64::new(0),
-            spent: Mutex::default(),
-        }
-    }
+    /// When it last failed to make room.
+    gave_up: Mutex<Option<Instant>>,
 }
 
 impl Changes {
@@ -93,31 +95,67 @@ impl Store {
         }
     }
 
-    /// Does nothing while another imgforge uses the cache. What this process has used stays, even
-    /// past the limit.
+    /// What this process or another is using stays, even past the limit.
     pub fn tidy(&self, limit: u64) -> Result<()> {
-        let spent = std::mem::take(&mut *self.changes.spent.lock().unwrap());
+        self.drop_spent()?;
         let added = self.changes.added.load(Ordering::Relaxed);
         let stamp = self.root.join("measured");
         let measured = std::fs::metadata(&stamp).and_then(|metadata| metadata.modified());
         let is_recent =
             measured.is_ok_and(|time| time.elapsed().unwrap_or_default() < MEASURE_EVERY);
-        let must_measure = added > limit / NOTABLE_PART || added > 0 && !is_recent;
-        if spent.is_empty() && !must_measure {
-            return Ok(());
-        }
-        self.lock.unlock()?;
-        if self.lock.try_lock().is_err() {
-            return Ok(self.lock.lock_shared()?);
-        }
-        for download in spent {
-            self.put(Dropped(download).key(), &true)?;
-            remove(&self.blob_path(&download))?;
-        }
-        if must_measure {
-            self.remove_until(limit, self.changes.since)?;
+        let has_grown = added > limit / NOTABLE_PART || added > 0 && !is_recent;
+        if has_grown || journal_size(&self.root) > LONG_JOURNAL {
+            self.shrink(Timestamp::MIN, |total| total.saturating_sub(limit))?;
             fs_err::write(stamp, "")?;
         }
-        Ok(self.lock.lock_shared()?)
+        Ok(())
+    }
+
+    fn drop_spent(&self) -> Result<()> {
+        let spent = std::mem::take(&mut *self.changes.spent.lock().unwrap());
+        if spent.is_empty() {
+            return Ok(());
+        }
+        let turn = Turn::take(&self.root)?;
+        let in_use = turn.leases(Some(&self.lease.folder))?.in_use;
+        let mut dropped = Vec::new();
+        for download in spent {
+            let item = format!("blobs/{}", download.hex());
+            if !in_use.contains(&item) {
+                remove(&self.root.join(item))?;
+                dropped.push(download);
+            }
+        }
+        drop(turn);
+        for download in dropped {
+            self.put(Dropped(download).key(), &true)?;
+        }
+        Ok(())
+    }
+
+    /// Where the disk is nearly full, removes old items. The write that follows has its own error
+    /// if that was not enough.
+    pub(super) fn make_room(&self) {
+        let mut gave_up = self.changes.gave_up.lock().unwrap();
+        let Ok(disk) = rustix::fs::statvfs(&self.root) else {
+            return;
+        };
+        let free = disk.f_bavail * disk.f_frsize;
+        let reserve = RESERVE
+            .as_u64()
+            .min(disk.f_blocks * disk.f_frsize / RESERVED_PART);
+        if free >= reserve || gave_up.is_some_and(|time| time.elapsed() < REST) {
+            return;
+        }
+        let freed = self
+            .shrink(Timestamp::MIN, |_| 2 * reserve - free)
+            .unwrap_or(0);
+        if freed > 0 {
+            events::note(format!(
+                "the disk is nearly full, so the cache gave up {}",
+                size(freed)
+            ));
+        }
+        *gave_up = (free + freed < reserve).then(Instant::now);
     }
 }

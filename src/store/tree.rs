@@ -7,7 +7,10 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{KeyInputs, Scratch, Store, touch};
+use super::{KeyInputs, Scratch, Store};
+
+/// An attribute of a tree's top folder. A copy that has lost it has lost its files' attributes too.
+const MARK: &str = "user.imgforge.tree";
 
 impl Store {
     /// Whether the tree is there as it was published. A damaged one is removed.
@@ -19,7 +22,6 @@ impl Store {
             return false;
         }
         if self.get(TreeSeal { path }.key()) == Some(seal(path)) {
-            touch(path);
             self.sound.lock().unwrap().insert(path.to_owned());
             return true;
         }
@@ -32,6 +34,8 @@ impl Store {
     /// Another process may have published the same tree meanwhile, which is as good.
     pub fn publish_tree(&self, scratch: Scratch, path: &Path) -> Result<()> {
         if !self.has_tree(path) {
+            // A file system without attributes has none to lose.
+            let _ = xattr::set(scratch.path(), MARK, b"y");
             self.put(TreeSeal { path }.key(), &seal(scratch.path()))?;
             if let Err(error) = fs_err::rename(scratch.path(), path)
                 && !path.is_dir()
@@ -93,10 +97,7 @@ fn seal(root: &Path) -> u64 {
             &[name, numbers.map(u64::to_le_bytes).as_flattened()].concat(),
         ))
     };
-    walkdir::WalkDir::new(root)
-        .min_depth(1)
-        .into_iter()
-        .flatten()
-        .map(one)
-        .sum()
+    let entries = walkdir::WalkDir::new(root).min_depth(1).into_iter();
+    let is_marked = xattr::get(root, MARK).is_ok_and(|mark| mark.is_some());
+    entries.flatten().map(one).sum::<u64>() + u64::from(is_marked)
 }

@@ -1,7 +1,8 @@
 //! What the pipeline reports while it works. `cli` decides how it is shown.
 
-use std::sync::OnceLock;
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, OnceLock};
 
 pub enum Event<'a> {
     /// `bytes` is the size of the work, where that is known.
@@ -37,6 +38,14 @@ fn emit(event: Event) {
 
 pub fn note(text: impl AsRef<str>) {
     emit(Event::Note(text.as_ref()));
+}
+
+/// For what several parts of one run may find.
+pub fn note_once(text: String) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID.lock().unwrap().insert(text.clone()) {
+        note(text);
+    }
 }
 
 pub fn warn(text: impl AsRef<str>) {

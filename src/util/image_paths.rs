@@ -17,6 +17,15 @@ pub const DRIVER_FOLDER: &str = "/usr/local/nvidia/lib64";
 pub const DRIVER_PROGRAMS: &str = "/usr/local/nvidia/bin";
 /// Where a job finds what imgforge gives it. No layer holds this folder.
 pub const INPUTS: &str = "/.imgforge";
+/// The system's certificates. In a base that has them elsewhere, this is a link.
+pub const CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
+/// What names a bundle of certificates to Python, to requests and pip, to TensorFlow, and to gRPC.
+pub const CERTIFICATE_VARIABLES: [&str; 4] = [
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+];
 pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub fn site_packages(python: &Dotted) -> String {

@@ -14,6 +14,16 @@ pub fn read_text(path: &Path) -> Result<String> {
 
 /// The text is UTF-8, unless it starts with the mark of UTF-16.
 pub fn read_text_up_to(path: &Path, mebibytes: u64) -> Result<String> {
+    read(path, mebibytes, |line| line)
+}
+
+/// As `read_text`, for a file whose comments start with `#`. They may be in any encoding.
+pub fn read_with_comments(path: &Path) -> Result<String> {
+    read(path, 1, |line| line.split('#').next().unwrap_or(line))
+}
+
+/// `meaningful` gives the part of a line that must be readable.
+fn read(path: &Path, mebibytes: u64, meaningful: fn(&str) -> &str) -> Result<String> {
     let unreadable = |why: String| Failure::usage(format!("cannot read {}: {why}", path.display()));
     let limit = mebibytes << 20;
     let mut bytes = Vec::new();
@@ -27,8 +37,11 @@ pub fn read_text_up_to(path: &Path, mebibytes: u64) -> Result<String> {
         Err(error) => bail!(unreadable(error.to_string()).hint("`imgforge init` writes a spec")),
     }
     let (text, _, has_errors) = encoding_rs::UTF_8.decode(&bytes);
-    if has_errors {
-        bail!(unreadable("it is not UTF-8 text".into()).hint("save it as UTF-8"));
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let is_garbled = |line| has_errors && meaningful(line).contains(char::REPLACEMENT_CHARACTER);
+    if let Some(index) = text.lines().position(is_garbled) {
+        let why = format!("it is not UTF-8 text, in line {}", index + 1);
+        bail!(unreadable(why).hint("save it as UTF-8"));
     }
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text)
 }

@@ -93,7 +93,7 @@ fn each_folder_imports_only_what_it_may_from_below() {
 fn only_the_command_line_owns_flags_signals_and_the_program() {
     for (folder, _) in &FOLDERS[1..] {
         for (path, text) in files(folder) {
-            for word in ["clap::", "ctrlc::", "current_exe", "process::exit"] {
+            for word in ["clap::", "signal_hook::", "current_exe", "process::exit"] {
                 assert!(!text.contains(word), "{} uses {word}", path.display());
             }
         }

@@ -9,8 +9,10 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 use super::Executor;
+use super::actions::{give_app, landed};
+use super::user_files::chown_command;
 use crate::layer::folder::CONTEXT_MARK;
-use crate::layer::{FileTree, Node, write_tar, write_tree};
+use crate::layer::{FileTree, Node, write_tar, write_tar_to_add, write_tree};
 use crate::lockfile::Package;
 use crate::oci::Location;
 use crate::packages::pypi;
@@ -18,6 +20,7 @@ use crate::plan::{Action, StepId};
 use crate::runtime::Dialect;
 use crate::store;
 use crate::util::error::Failure;
+use crate::util::image_paths::APP;
 use crate::util::scheduler::DOWNLOADS;
 use crate::util::text::slug;
 use crate::util::{digest, parallel, scripts};
@@ -100,6 +103,15 @@ impl Executor<'_> {
                     write_tar(&self.files(id)?, layer_file(folder, "python")?)?;
                     continue;
                 }
+                Action::Owners(sources) => stage.run = shell(self.chown_step(sources)?.command),
+                Action::Links => {
+                    stages.extend(self.removal_stage()?);
+                    write_tar_to_add(&self.link_files(id)?, layer_file(folder, &stage.id)?)?;
+                }
+                Action::Ready(files, owner) => {
+                    stages.extend(self.render_ready(folder, stage, files, owner.as_deref())?);
+                    continue;
+                }
                 _ => write_tar(&self.files(id)?, layer_file(folder, &stage.id)?)?,
             }
             stages.push(stage);
@@ -119,6 +131,41 @@ impl Executor<'_> {
             Node::text(template::text(self.plan, from, &stages, &config)?),
         )?;
         write_tree(&context, folder)
+    }
+
+    /// `ADD` can remove nothing.
+    fn removal_stage(&self) -> Result<Option<Stage>> {
+        let paths = self.replaced_paths()?;
+        let mut run = ["rm", "-rf", "--"].map(String::from).to_vec();
+        run.extend(paths.iter().map(|path| path.display().to_string()));
+        Ok((!paths.is_empty()).then(|| Stage {
+            run,
+            ..Stage::default()
+        }))
+    }
+
+    /// No step has run yet, so an owner that the base lacks is left to `chown`.
+    fn render_ready(
+        &self,
+        folder: &Path,
+        stage: Stage,
+        files: &FileTree,
+        owner: Option<&str>,
+    ) -> Result<Vec<Stage>> {
+        let base = self.env.base_files()?;
+        let mut files = files.clone();
+        let file = layer_file(folder, &stage.id)?;
+        let mut stages = vec![stage];
+        match owner.map(|name| (name, base.owner(name))) {
+            Some((_, Ok(owner))) => give_app(&mut files, owner),
+            Some((name, Err(_))) => stages.push(Stage {
+                run: shell(chown_command(name, APP)),
+                ..Stage::default()
+            }),
+            None => {}
+        }
+        write_tar_to_add(&landed(&base, files)?, file)?;
+        Ok(stages)
     }
 
     /// Gives the name for `FROM`, or puts the base in the context. BuildKit cannot name an engine's
@@ -200,6 +247,10 @@ impl Executor<'_> {
     }
 }
 
+fn shell(command: String) -> Vec<String> {
+    vec!["/bin/sh".into(), "-ec".into(), command]
+}
+
 /// The start of a command that gives the rest the secrets that BuildKit has mounted.
 fn reading_secrets(names: &[String]) -> Vec<String> {
     if names.is_empty() {
@@ -233,7 +284,7 @@ fn clear(folder: &Path) -> Result<()> {
     Ok(fs_err::write(folder.join(CONTEXT_MARK), notice)?)
 }
 
-fn layer_file(folder: &Path, id: &str) -> Result<impl Write> {
+fn layer_file(folder: &Path, id: &str) -> Result<impl Write + use<>> {
     Ok(BufWriter::new(fs_err::File::create(
         folder.join(format!("layers/{id}.tar")),
     )?))

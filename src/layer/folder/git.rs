@@ -1,95 +1,107 @@
 //! What git ignores in a folder.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-use walkdir::{DirEntry, WalkDir};
+use anyhow::{Context, Result, anyhow};
 
+use crate::util::error::Failure;
 use crate::util::process::logged;
 
-/// How deep a submodule, or the first .gitignore of sources without a repository, is looked for.
-const MAX_DEPTH: usize = 4;
+/// What git has said of the folders that a walk has entered. A tracked file is not ignored.
+#[derive(Default)]
+pub(super) struct Ignored {
+    /// A folder stands for all that is in it.
+    paths: BTreeSet<PathBuf>,
+    /// The folders that git has been asked about, with all below them but other repositories.
+    asked: Vec<PathBuf>,
+}
 
-/// Paths from `root`; a folder stands for all that is in it. A file that is tracked is not ignored.
-pub fn ignored(root: &Path) -> Result<BTreeSet<String>> {
-    let mut paths = match by_repository(root) {
-        Some(paths) => paths,
-        None if holders_of(".gitignore", root, &BTreeSet::new()).is_empty() => BTreeSet::new(),
-        None => by_files_alone(root)?,
-    };
-    for inner in holders_of(".git", root, &paths)
-        .iter()
-        .filter(|inner| !inner.is_empty())
-    {
-        let own = ignored(&root.join(inner))?;
-        paths.extend(own.iter().map(|path| format!("{inner}/{path}")));
+impl Ignored {
+    /// Starts at a folder that the spec names, which therefore counts even if git ignores it whole.
+    pub fn enter_top(&mut self, folder: &Path) -> Result<()> {
+        let mut places = folder.ancestors();
+        if let Some(top) = places.find(|place| is_repository(place)) {
+            let paths = ask(&top.join(".git"), top, folder)?;
+            if !paths.contains(folder) {
+                self.add(folder, paths);
+                return Ok(());
+            }
+        }
+        self.enter(folder)
     }
-    Ok(paths)
+
+    pub fn enter(&mut self, folder: &Path) -> Result<()> {
+        let is_asked = self.asked.iter().any(|top| folder.starts_with(top));
+        if is_repository(folder) {
+            self.add(folder, ask(&folder.join(".git"), folder, folder)?);
+        } else if !is_asked && folder.join(".gitignore").exists() {
+            let empty = tempfile::tempdir()?;
+            git(
+                empty.path(),
+                &["init", "--quiet", "--bare"].map(OsString::from),
+            )?;
+            self.add(folder, ask(empty.path(), folder, folder)?);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, folder: &Path, paths: BTreeSet<PathBuf>) {
+        self.paths
+            .extend(paths.into_iter().filter(|path| path != folder));
+        self.asked.push(folder.to_owned());
+    }
+
+    pub fn contains(&self, path: &Path) -> bool {
+        path.ancestors().any(|place| self.paths.contains(place))
+    }
 }
 
-/// Nothing where there is none, where git refuses it as another user's, or where it is one further
-/// up that ignores the whole folder.
-fn by_repository(root: &Path) -> Option<BTreeSet<String>> {
-    root.ancestors()
-        .find(|folder| folder.join(".git").exists())?;
-    list(root, &[]).ok().filter(|paths| !paths.contains("."))
+/// The `.git` of a submodule or a worktree is a file, whose repository may not have been copied.
+fn is_repository(folder: &Path) -> bool {
+    let pointer = std::fs::read_to_string(folder.join(".git")).unwrap_or_default();
+    let repository = pointer.strip_prefix("gitdir:").map_or(".git", str::trim);
+    folder.join(repository).join("HEAD").exists()
 }
 
-fn by_files_alone(root: &Path) -> Result<BTreeSet<String>> {
-    let empty = tempfile::tempdir()?;
-    git(empty.path(), &["init", "--quiet", "--bare"])?;
-    let repository = format!("--git-dir={}", empty.path().display());
-    list(root, &[&repository, "--work-tree=."])
+/// The repository is named, since git does not search its way into one of another uid, as a CI
+/// system's checkout often is. Listing files runs no program that a repository names, but for the
+/// one that is switched off here.
+fn ask(repository: &Path, top: &Path, folder: &Path) -> Result<BTreeSet<PathBuf>> {
+    let mut arguments: Vec<OsString> = vec!["--git-dir".into(), repository.into()];
+    arguments.extend(["--work-tree".into(), top.into()]);
+    arguments.extend(["-c", "core.fsmonitor=false", "ls-files", "-z"].map(OsString::from));
+    arguments
+        .extend(["--others", "--ignored", "--exclude-standard", "--directory"].map(OsString::from));
+    let output = git(folder, &arguments)?;
+    let names = output
+        .split(|byte| *byte == 0)
+        .filter(|name| !name.is_empty());
+    let path = |name| folder.join(OsStr::from_bytes(name));
+    Ok(names.map(path).collect())
 }
 
-/// The folders that have an entry of this name, outside those that are `passed`.
-fn holders_of(name: &str, root: &Path, passed: &BTreeSet<String>) -> Vec<String> {
-    let relative = |entry: &DirEntry| {
-        let path = entry.path().strip_prefix(root).unwrap_or(entry.path());
-        path.to_string_lossy().into_owned()
+fn git(folder: &Path, arguments: &[OsString]) -> Result<Vec<u8>> {
+    let failure = || {
+        Failure::failed(format!(
+            "cannot tell what git ignores in {}",
+            folder.display()
+        ))
+        .hint("install git; or add gitignore = false to the spec, and list such files in exclude")
     };
-    let is_entered = |entry: &DirEntry| {
-        entry.file_type().is_dir()
-            && entry.file_name() != ".git"
-            && !passed.contains(&relative(entry))
-    };
-    let folders = WalkDir::new(root)
-        .max_depth(MAX_DEPTH)
-        .into_iter()
-        .filter_entry(is_entered);
-    let holders = folders
-        .flatten()
-        .filter(|entry| entry.path().join(name).exists());
-    holders.map(|entry| relative(&entry)).collect()
-}
-
-fn list(root: &Path, options: &[&str]) -> Result<BTreeSet<String>> {
-    let listing = [
-        "ls-files",
-        "-z",
-        "--others",
-        "--ignored",
-        "--exclude-standard",
-        "--directory",
-    ];
-    let output = git(root, &[options, &listing].concat())?;
-    let paths = output.split_terminator('\0');
-    Ok(paths
-        .map(|path| path.trim_end_matches('/').to_owned())
-        .collect())
-}
-
-fn git(folder: &Path, arguments: &[&str]) -> Result<String> {
     let mut git = Command::new("git");
-    // A repository's own settings could name a program to run.
-    git.args(["-c", "core.fsmonitor=false"]).args(arguments);
-    git.current_dir(folder).env_remove("GIT_DIR");
+    git.args(arguments).current_dir(folder);
+    git.env_remove("GIT_DIR").env_remove("GIT_INDEX_FILE");
     let output = logged(&mut git)
         .output()
-        .context("cannot run git; install it")?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "git failed: {}", said.trim());
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        .context("cannot run git")
+        .with_context(failure)?;
+    if !output.status.success() {
+        let said = String::from_utf8_lossy(&output.stderr);
+        return Err(anyhow!("git failed: {}", said.trim()).context(failure()));
+    }
+    Ok(output.stdout)
 }

@@ -1,11 +1,12 @@
-//! Lists a folder of the user's, less what its `.dockerignore` leaves out and what belongs in no
-//! image.
+//! Lists a folder of the user's. The app, `[[files]]`, the model and installed projects all follow
+//! these rules.
 
-pub mod git;
+pub mod credentials;
+mod git;
 mod ignore;
+mod walk;
 
-use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
@@ -13,80 +14,119 @@ pub use ignore::Patterns;
 
 use crate::layer::FileTree;
 use crate::util::error::Failure;
-use crate::util::text::size;
-use crate::util::text_file::read_text;
+use crate::util::events;
+use crate::util::text::{list, size};
+use crate::util::text_file::{read_text, read_with_comments};
 
 /// The file by which a folder that `render` wrote is known.
 pub const CONTEXT_MARK: &str = ".imgforge-context";
-/// A folder that holds one of these is a cache, a virtual environment, an image or a build context.
-const MARKS: [&str; 4] = ["CACHEDIR.TAG", "pyvenv.cfg", "oci-layout", CONTEXT_MARK];
-const LITTER: [&str; 3] = [".git", "__pycache__", ".DS_Store"];
+/// Beside a spec. It holds what jobs have written.
+pub const OWN_FOLDER: &str = ".imgforge";
 const MAX_SOURCES: u64 = 1_000_000_000;
+/// A note names no more files than this.
+const SHOWN: usize = 8;
 
-pub fn dockerignore(root: &Path) -> Result<Patterns> {
+/// What a spec says of a folder.
+#[derive(Clone, Default)]
+pub struct Rules {
+    /// The spec's table that holds them, such as `[app]`.
+    pub table: &'static str,
+    /// Its `exclude`, and then its `include`.
+    pub patterns: Patterns,
+    pub keeps_ignored: bool,
+    /// The folder that the patterns start from, where that may not be the one that is listed.
+    pub top: Option<PathBuf>,
+}
+
+pub struct Listing {
+    pub files: FileTree,
+    /// Each link that leads nowhere in the image, with the reason.
+    dangling: Vec<(String, &'static str)>,
+    /// The folder's `.dockerignore`, and then the spec's patterns.
+    patterns: Patterns,
+}
+
+impl Rules {
+    /// `skip` gets each relative name and its whole path.
+    pub fn list(&self, root: &Path, skip: impl Fn(&str, &Path) -> bool) -> Result<Listing> {
+        let root = &fs_err::canonicalize(root)?;
+        let dockerignore = dockerignore(root)?;
+        let walked = walk::walk(root, self, &dockerignore, &skip)?;
+        if let Some(first) = walked.left_out.first() {
+            let more = match walked.left_out.len().saturating_sub(SHOWN) {
+                0 => String::new(),
+                count => format!(" and {count} more"),
+            };
+            events::note_once(format!(
+                "left out of {}, as git ignores them or they are caches: {}{more}; \
+                 include = [{first:?}] in {} would keep one",
+                root.file_name().unwrap_or_default().display(),
+                list(walked.left_out.iter().take(SHOWN)),
+                self.table
+            ));
+        }
+        Ok(Listing {
+            files: walked.files,
+            dangling: walked.dangling,
+            patterns: dockerignore.followed_by(&self.patterns),
+        })
+    }
+
+    /// The files that go into an image as they are. Credentials and dangling links are refused.
+    /// `lists` are the names of files that list packages.
+    pub fn checked(&self, what: &str, listing: Listing, lists: &[PathBuf]) -> Result<FileTree> {
+        let table = self.table;
+        let is_named = |name: &str| listing.patterns.names(name);
+        credentials::refuse(what, table, &listing.files, lists, is_named)?;
+        let mut dangling = listing.dangling.iter().filter(|(name, _)| !is_named(name));
+        if let Some((name, why)) = dangling.next() {
+            let failure = Failure::usage(format!("the link {name} in {what} {why}"));
+            bail!(failure.hint(format!(
+                "mend the link, or add exclude = [{name:?}] to {table}; \
+                 include = [{name:?}] keeps it as it is, for a mount to fill"
+            )));
+        }
+        Ok(listing.files)
+    }
+
+    /// The sources that a build step is given. Specs and their locks are not among them.
+    pub fn sources(&self, root: &Path, skip: impl Fn(&str) -> bool) -> Result<FileTree> {
+        let listing = self.list(root, |name, path| skip(name) || is_spec_or_lock(path))?;
+        within_limit(root, listing.files)
+    }
+}
+
+/// The sources of another's project. A link in them never leads to a file of this machine.
+pub fn checkout(root: &Path, skip: impl Fn(&str) -> bool) -> Result<FileTree> {
+    let files = FileTree::from_folder(root, |name, path| !skip(name) && !path.ends_with(".git"))?;
+    within_limit(root, files)
+}
+
+fn within_limit(root: &Path, sources: FileTree) -> Result<FileTree> {
+    if sources.size() > MAX_SOURCES {
+        let failure = Failure::usage(format!(
+            "{} has {} of sources, past the limit of {}",
+            root.display(),
+            size(sources.size()),
+            size(MAX_SOURCES)
+        ));
+        bail!(failure.hint("name its data in its .dockerignore"));
+    }
+    Ok(sources)
+}
+
+fn dockerignore(root: &Path) -> Result<Patterns> {
     let mut patterns = Patterns::default();
     let file = root.join(".dockerignore");
-    let text = if file.exists() {
-        read_text(&file)?
-    } else {
-        String::new()
-    };
-    for (index, line) in text.lines().enumerate() {
+    if !file.exists() {
+        return Ok(patterns);
+    }
+    for (index, line) in read_with_comments(&file)?.lines().enumerate() {
         patterns.add(line, false).map_err(|error| {
             Failure::usage(format!("{}:{}: {error}", file.display(), index + 1))
         })?;
     }
     Ok(patterns)
-}
-
-/// `skip` gets each relative name and its whole path.
-pub fn list(
-    root: &Path,
-    patterns: &Patterns,
-    skip: impl Fn(&str, &Path) -> bool,
-) -> Result<FileTree> {
-    let walked = FileTree::from_folder(root, |name, path| {
-        let left_out = patterns.verdict(name) == Some(false)
-            && !(path.is_dir() && patterns.may_keep_below(name));
-        !left_out && !skip(name, path) && (patterns.names(name) || !is_litter(path))
-    })?;
-    let mut contents = FileTree::default();
-    contents.merge(walked, |name| {
-        (patterns.verdict(name) != Some(false)).then(|| name.into())
-    })?;
-    Ok(contents)
-}
-
-fn is_litter(path: &Path) -> bool {
-    let is_marked = || MARKS.iter().any(|mark| path.join(mark).exists());
-    let is_image = path.extension().is_some_and(|ending| ending == "sif") && is_sif(path);
-    is_image || LITTER.iter().any(|name| path.ends_with(name)) || (path.is_dir() && is_marked())
-}
-
-/// Cytoscape's networks have the same ending.
-fn is_sif(path: &Path) -> bool {
-    const MAGIC_AT: u64 = 32;
-    let mut magic = [0; 9];
-    let read = std::fs::File::open(path).and_then(|file| file.read_exact_at(&mut magic, MAGIC_AT));
-    read.is_ok() && magic == *b"SIF_MAGIC"
-}
-
-/// The sources that a build step is given. Specs and their locks are not among them.
-pub fn sources(root: &Path, skip: impl Fn(&str) -> bool) -> Result<FileTree> {
-    let patterns = dockerignore(root)?;
-    let contents = list(root, &patterns, |name, path| {
-        skip(name) || is_spec_or_lock(path)
-    })?;
-    if contents.size() > MAX_SOURCES {
-        let failure = Failure::usage(format!(
-            "{} has {} of sources, past the limit of {}",
-            root.display(),
-            size(contents.size()),
-            size(MAX_SOURCES)
-        ));
-        bail!(failure.hint("name its data in its .dockerignore"));
-    }
-    Ok(contents)
 }
 
 fn is_spec_or_lock(path: &Path) -> bool {

@@ -112,7 +112,7 @@ fn unpack(
     let listed = PathsJson::from_reader(paths.open()?)?;
     for entry in listed.paths {
         let name = entry.relative_path.to_string_lossy();
-        let (Some(built), Some(Node::File { executable, data })) =
+        let (Some(built), Some(Node::File { access, data })) =
             (entry.prefix_placeholder, files.get(&name))
         else {
             continue;
@@ -126,7 +126,7 @@ fn unpack(
         files.insert(
             &name,
             Node::File {
-                executable: *executable,
+                access: *access,
                 data: Data::Bytes(bytes.into()),
             },
         )?;

@@ -95,7 +95,7 @@ fn query(fetcher: &Fetcher, subdir: Subdir, specs: &[MatchSpec]) -> Result<Vec<R
             .build()?;
         let gateway = Gateway::builder()
             .with_client(client)
-            .with_cache_dir(fetcher.store.area("indexes").join("conda"))
+            .with_cache_dir(fetcher.store.item("indexes", "conda"))
             .finish();
         tracing::debug!(
             "GET conda's index of {subdir} from {}",

@@ -38,7 +38,7 @@ pub fn choose(bare: BuildEnv, spec: &Spec, locked: &[Package]) -> Result<Vec<Pac
         settings(bare, spec, locked)?,
         &["/bin/sh", "-c", CHOOSE, "sh"],
     )
-    .online()?;
+    .online(sources.store())?;
     request.command.extend(
         spec.apt
             .packages

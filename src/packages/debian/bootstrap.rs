@@ -23,7 +23,7 @@ pub fn bootstrap(sources: &Sources, packages: &[Package]) -> Result<FileTree> {
     let seed = unpacked(sources, packages)?;
     let request = RunRequest::build_step(&[], seed, &["/bin/sh", "-c", scripts::BOOTSTRAP]);
     let mut base = request
-        .collect(sources.runtimes.get()?, sources.store(), |_| true)
+        .collect_with_access(sources.runtimes.get()?, sources.store())
         .context("dpkg could not install the base")?;
     add_mount_points(&mut base)?;
     Ok(base)
@@ -44,7 +44,7 @@ pub fn c_library(sources: &Sources, packages: &[Package]) -> Result<FileTree> {
 
 fn add_mount_points(files: &mut FileTree) -> Result<()> {
     for folder in ["dev", "proc", "sys", "tmp"] {
-        files.insert(folder, Node::Folder { open: false })?;
+        files.insert(folder, Node::Folder(None))?;
     }
     Ok(())
 }
@@ -88,7 +88,7 @@ fn unpack(sources: &Sources, path: &Path) -> Result<FileTree> {
                 "usr/share/man",
                 "usr/share/locale",
             ];
-            return FileTree::from_tar(sources.store(), tar, |path| {
+            return FileTree::from_tar_with_access(sources.store(), tar, |path| {
                 !unneeded
                     .iter()
                     .any(|folder| Path::new(path).starts_with(folder))

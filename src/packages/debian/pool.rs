@@ -7,7 +7,7 @@ use url::Url;
 
 use super::archive::snapshot_urls;
 use crate::fetch::Fetcher;
-use crate::layer::{Data, FileTree, Node};
+use crate::layer::{Access, Data, FileTree, Node};
 use crate::lockfile::Package;
 use crate::net::under;
 use crate::util::image_paths::INPUTS;
@@ -27,7 +27,7 @@ pub fn job_inputs(fetcher: &Fetcher, packages: &[Package]) -> Result<FileTree> {
         inputs.insert(
             &format!("{INPUTS}/debs/{}.deb", package.name),
             Node::File {
-                executable: false,
+                access: Access::FILE,
                 data,
             },
         )?;

@@ -16,13 +16,14 @@ use crate::util::urls::without_credentials;
 
 /// `mawk` and `usr-is-merged` each settle a choice between alternatives. Wheels expect the two
 /// libraries of any system.
-const WANTED: [&str; 7] = [
+const WANTED: [&str; 8] = [
     "apt",
     "ca-certificates",
     "libgomp1",
     "libstdc++6",
     "mawk",
     "netbase",
+    "tzdata",
     "usr-is-merged",
 ];
 

@@ -134,14 +134,16 @@ pub(super) fn snapshot_again(sources: &Sources, project: &Package) -> Result<()>
     Ok(())
 }
 
+fn is_output(name: &str) -> bool {
+    ["build", "dist"].contains(&name) || name.ends_with(".egg-info")
+}
+
 fn snapshot(sources: &Sources, folder: &Path) -> Result<(Digest, u64)> {
-    let is_output = |name: &str| ["build", "dist"].contains(&name) || name.ends_with(".egg-info");
-    let ignored = match sources.fetcher.mirrors.follows_git {
-        true => crate::layer::folder::git::ignored(folder)?,
-        false => Default::default(),
-    };
-    let is_left_out = |name: &str| is_output(name) || ignored.contains(name);
-    let files = crate::layer::folder::sources(folder, is_left_out)?;
+    let rules = &sources.fetcher.mirrors.source_rules;
+    put_project(sources, rules.sources(folder, is_output)?)
+}
+
+fn put_project(sources: &Sources, files: FileTree) -> Result<(Digest, u64)> {
     let mut project = FileTree::default();
     project.merge(files, |path| Some(format!("project/{path}")))?;
     let mut blob = sources.store().blob_writer()?;
@@ -209,6 +211,7 @@ fn checkout(sources: &Sources, url: &Url, commit: Option<&str>) -> Result<(Strin
             .unwrap_or_default();
         let head = git(&["rev-parse", "HEAD"])?;
         let folder = scratch.path().join(crate::layer::clean_path(inner)?);
-        Ok((head, snapshot(sources, &folder)?))
+        let files = crate::layer::folder::checkout(&folder, is_output)?;
+        Ok((head, put_project(sources, files)?))
     })
 }

@@ -131,7 +131,7 @@ fn download(env: BuildEnv, request: &PipRequest, constraints: &[String]) -> Resu
         )?;
         requirements.push(format!("./{file}"));
     }
-    add("links", Node::Folder { open: false })?;
+    add("links", Node::Folder(None))?;
     for (name, version) in &request.aliases {
         let (file, bytes) = stub::wheel(name, version, None)?;
         add(&format!("links/{file}"), Node::text(bytes))?;
@@ -146,7 +146,8 @@ fn download(env: BuildEnv, request: &PipRequest, constraints: &[String]) -> Resu
          -r requirements.in -c constraints.in --dest /tmp/chosen >&2 && tar -C /tmp/chosen -c ."
     );
     let layers = env.layers()?;
-    let mut run = RunRequest::build_step(&layers, inputs, &["/bin/sh", "-c", &script]).online()?;
+    let mut run = RunRequest::build_step(&layers, inputs, &["/bin/sh", "-c", &script])
+        .online(sources.store())?;
     let mut indexes: Vec<_> = indexes(sources)?.into_iter().map(with_netrc).collect();
     let plain = indexes
         .iter()
@@ -173,7 +174,7 @@ fn download(env: BuildEnv, request: &PipRequest, constraints: &[String]) -> Resu
 
     run.log_lines = LOG_LINES;
     run.timeout = Some(TIME_LIMIT);
-    let error = match run.collect(sources.runtimes.get()?, sources.store(), |_| true) {
+    let error = match run.collect(sources.runtimes.get()?, sources.store()) {
         Ok(files) => return Ok(Download::Files(files)),
         Err(error) if cause_of::<TimedOut>(&error).is_some() => {
             let minutes = TIME_LIMIT.as_secs() / 60;

@@ -202,9 +202,9 @@ fn build(env: BuildEnv, package: &Package) -> Result<(String, Digest)> {
                 or take it from [conda], or pin a version that has a wheel";
     let failure = Failure::failed(format!("cannot build {}", title(package))).hint(hint);
     let log = format!("build-{}.log", slug(&package.name));
-    let build = |_: &_| request.collect(runtime, sources.store(), |_| true);
+    let build = |_: &_| request.collect(runtime, sources.store());
     let built = events::task(&format!("build {}", title(package)), None, build)
-        .map_err(|error| sdist_log::shorten(error, &sources.store().area("tmp").join(log)))
+        .map_err(|error| sdist_log::shorten(error, &sources.store().item("logs", &log)))
         .context(failure)?;
     let (file, data) = built
         .files()

@@ -107,7 +107,10 @@ pub(super) fn account(said: &str) -> Conflict {
 fn write_constraints(request: &PipRequest, folder: &Path) -> Result<()> {
     let mut lines = request.constraints.clone();
     lines.extend(request.ceilings.iter().map(|it| it.bound().to_string()));
-    Ok(fs_err::write(folder.join("constraints.in"), lines.join("\n"))?)
+    Ok(fs_err::write(
+        folder.join("constraints.in"),
+        lines.join("\n"),
+    )?)
 }
 
 /// uv keeps the versions that it finds in its output file.
@@ -206,7 +209,7 @@ fn command(sources: &Sources, folder: &Path) -> Result<Command> {
     ])
     .arg(tools.join("python"));
     uv.arg("--cache-dir")
-        .arg(sources.store().area("indexes").join("uv"));
+        .arg(sources.store().item("indexes", "uv"));
     Ok(uv)
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 
 use super::wheel_of;
-use crate::layer::{FileTree, Node, Zip};
+use crate::layer::{Access, FileTree, Node, Zip};
 use crate::lockfile::Package;
 use crate::packages::BuildEnv;
 use crate::packages::entry_points::scripts;
@@ -136,9 +136,9 @@ fn files(
             hashes.get(&member.name).cloned().unwrap_or_default(),
         );
         if is_script(&member.name)
-            && let Node::File { executable, data } = &mut file.0
+            && let Node::File { access, data } = &mut file.0
         {
-            *executable = true;
+            *access = Access::PROGRAM;
             let mut start = Vec::new();
             std::io::Read::read_to_end(&mut std::io::Read::take(data.open()?, 8), &mut start)?;
             if start == b"#!python" {

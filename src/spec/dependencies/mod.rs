@@ -25,7 +25,7 @@ use crate::compat::Given;
 use crate::util::error::{Failure, Place, Source};
 use crate::util::names::normalise;
 use crate::util::text::list;
-use crate::util::text_file::{read_text, read_text_up_to};
+use crate::util::text_file::{read_text_up_to, read_with_comments};
 
 /// Files that may name each other in a chain, and in all.
 const MAX_DEPTH: usize = 16;
@@ -157,7 +157,7 @@ impl<'a> Reader<'a> {
         let is_lock = name.ends_with(".lock") || name.starts_with("pylock.");
         let text = match is_lock {
             true => read_text_up_to(&full, MAX_LOCK_MIB)?,
-            false => read_text(&full)?,
+            false => read_with_comments(&full)?,
         };
         let shown = full.strip_prefix(".").unwrap_or(&full);
         let file = File {
