@@ -10,6 +10,9 @@ inputs:
   cache:
     description: Whether layers are kept in GitHub's cache.
     default: "true"
+  mirror:
+    description: The URL of a Debian mirror for the base. Without one, a runner that is not Debian uses Debian's snapshot archive, which is slow for CI.
+    default: ""
   archive:
     description: The path or URL of the archive that holds imgforge. The default is that of the release which `uses` names.
     default: ""
@@ -36,17 +39,20 @@ runs:
       env:
         ARCHIVE: ${{ inputs.archive }}
         SPEC: ${{ inputs.spec }}
+        MIRROR: ${{ inputs.mirror }}
         ACTION_REPOSITORY: ${{ github.action_repository }}
         ACTION_REF: ${{ github.action_ref }}
       run: '"$GITHUB_ACTION_PATH/packaging/action/install"'
-    - name: Cache the layers
+    - name: Restore the layers
+      id: restore
       if: inputs.cache == 'true' && inputs.spec != ''
-      uses: actions/cache@v6
+      uses: actions/cache/restore@v6
       with:
         # Unpacked layers are made again faster than they are downloaded.
         path: |
           ${{ steps.install.outputs.cache }}/v1/blobs
           ${{ steps.install.outputs.cache }}/v1/records
+          ${{ steps.install.outputs.cache }}/v1/uses
         key: ${{ steps.install.outputs.key }}-${{ steps.install.outputs.lock }}
         restore-keys: ${{ steps.install.outputs.key }}-
     - name: Build
@@ -57,3 +63,13 @@ runs:
         SPEC: ${{ inputs.spec }}
         ARGS: ${{ inputs.args }}
       run: '"$GITHUB_ACTION_PATH/packaging/action/build"'
+    # A step of its own, since the runner skips the post step of an Action that another one uses.
+    - name: Save the layers
+      if: ${{ !cancelled() && steps.restore.outcome == 'success' && steps.restore.outputs.cache-hit != 'true' }}
+      uses: actions/cache/save@v6
+      with:
+        path: |
+          ${{ steps.install.outputs.cache }}/v1/blobs
+          ${{ steps.install.outputs.cache }}/v1/records
+          ${{ steps.install.outputs.cache }}/v1/uses
+        key: ${{ steps.restore.outputs.cache-primary-key }}

@@ -7,10 +7,13 @@ use rattler_conda_types::{Channel, ChannelConfig};
 use url::Url;
 
 use super::apt_sources::{archives_in, security_beside};
+use super::limits::FileLimits;
 use super::private::PrivateIndex;
 use crate::layer::folder::Rules;
 use crate::net::{under, with_credentials_of};
 use crate::spec::{Origin, Pin, Spec, WebUrl};
+use crate::util::url_secrets;
+use crate::util::urls::without_credentials;
 
 /// Where one spec's files come from.
 pub struct Mirrors {
@@ -25,6 +28,7 @@ pub struct Mirrors {
     /// Debian's main archive and its security archive.
     pub debian: Option<[Url; 2]>,
     pub private: Vec<PrivateIndex>,
+    pub limits: FileLimits,
     /// Other URLs of the spec, for their credentials.
     pub others: Vec<Url>,
 }
@@ -33,7 +37,17 @@ impl Mirrors {
     /// Adds the credentials that this machine's settings hold for the URL's server, and fills in its
     /// variables. A lock never has either.
     pub fn with_credentials(&self, url: Url) -> Url {
-        let url = crate::util::url_secrets::revealed(url);
+        if let Some(whole) = self
+            .others
+            .iter()
+            .find(|other| without_credentials(other) == url)
+        {
+            return self.with_login(whole.clone());
+        }
+        self.with_login(url_secrets::revealed(url))
+    }
+
+    fn with_login(&self, url: Url) -> Url {
         if !url.username().is_empty() {
             return url;
         }
@@ -68,7 +82,8 @@ impl Mirrors {
         let debian_setting =
             urls("IMGFORGE_DEBIAN_MIRROR", variable("IMGFORGE_DEBIAN_MIRROR"))?.pop();
         let debian = own(|spec| &spec.base.mirror).or(debian_setting);
-        Ok(Self {
+        let mirrors = Self {
+            limits: spec.map(FileLimits::of).unwrap_or_default(),
             folder: spec.map_or(".".as_ref(), Spec::folder).to_owned(),
             source_rules: spec
                 .map(Spec::source_rules)
@@ -88,7 +103,17 @@ impl Mirrors {
             debian: debian
                 .map(|main| [main.clone(), security_beside(&main)])
                 .or_else(|| archives_in(Path::new("/etc"))),
-        })
+        };
+        mirrors.settings().for_each(url_secrets::remember_setting);
+        Ok(mirrors)
+    }
+
+    /// The URLs under which many files lie. Services put tokens into their paths.
+    fn settings(&self) -> impl Iterator<Item = &Url> {
+        let private = self.private.iter().map(|index| &index.settings.url.0);
+        let indexes = self.index.iter().chain(&self.extra_indexes).chain(private);
+        let archives = self.debian.iter().flatten().chain([&self.conda]);
+        indexes.chain(self.limits.link_pages()).chain(archives)
     }
 }
 
@@ -100,11 +125,11 @@ fn other_urls(spec: &Spec) -> Vec<Url> {
         } => Some(url.clone()),
         _ => None,
     });
-    let links = spec
-        .pins
-        .find_links
-        .iter()
-        .filter_map(|link| link.parse().ok());
+    let locked = spec.pins.locked_files.values().flatten();
+    let links = locked
+        .filter_map(|file| file.origin.as_ref())
+        .chain(&spec.pins.find_links);
+    let links = links.filter_map(|link| link.url().cloned());
     spec.apt
         .sources
         .iter()

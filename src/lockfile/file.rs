@@ -98,6 +98,7 @@ pub fn write(locks: &Locks, folder: &Path, path: &Path) -> Result<()> {
     let file = tempfile::Builder::new()
         .permissions(std::fs::Permissions::from_mode(0o666))
         .tempfile_in(folder)?;
+    crate::util::interrupt::remove_on_interrupt(file.path());
     fs_err::write(file.path(), text)?;
     file.as_file().sync_all()?;
     file.persist(path)?;

@@ -12,6 +12,9 @@ use crate::util::text::redact;
 pub struct LockRequest(BTreeMap<String, BTreeSet<String>>);
 
 impl LockRequest {
+    /// A key that format 1 does not require. A lock without it says nothing of its sources.
+    pub const SOURCES: &str = "pip's sources";
+
     pub fn add<T: Display>(&mut self, key: &str, values: impl IntoIterator<Item = T>) {
         for value in values {
             self.0
@@ -25,10 +28,11 @@ impl LockRequest {
         self.0.is_empty()
     }
 
-    /// The keys whose values differ.
+    /// The keys whose values differ, from this locked request to the `other`, present one.
     pub fn changes<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a str> {
         let keys = self.0.keys().chain(other.0.keys());
-        keys.filter(|key| self.0.get(*key) != other.0.get(*key))
+        keys.filter(|key| *key != Self::SOURCES || self.0.contains_key(*key))
+            .filter(|key| self.0.get(*key) != other.0.get(*key))
             .map(String::as_str)
             .collect()
     }

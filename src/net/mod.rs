@@ -4,6 +4,7 @@
 mod credentials;
 mod range;
 mod retry;
+mod throttle;
 mod upload;
 mod watch;
 
@@ -19,7 +20,8 @@ use url::Url;
 
 pub use credentials::{netrc, with_credentials_of, with_login, with_netrc};
 pub use range::RemoteFile;
-pub use retry::{ATTEMPTS, Garbled, again, is_unanswered, retry};
+pub use retry::{ATTEMPTS, Garbled, again, is_unanswered};
+use throttle::Throttle;
 pub use upload::Uploader;
 use watch::{Warned, Watch, Watched};
 
@@ -43,6 +45,7 @@ pub struct Net {
     /// Made on first use: reading the certificates is slow beside a build that has nothing to do.
     client: OnceLock<Client>,
     warned: Warned,
+    throttle: Throttle,
 }
 
 impl Net {
@@ -60,6 +63,7 @@ impl Net {
             uploaded: AtomicU64::default(),
             client: OnceLock::new(),
             warned: Warned::default(),
+            throttle: Throttle::default(),
         }
     }
 
@@ -124,12 +128,20 @@ impl Net {
             }
             self.send(request)
         };
-        let response = retry(request).map_err(|error| unreachable(&shown, error))?;
+        let response = self
+            .retry(url, request)
+            .map_err(|error| unreachable(&shown, error))?;
         match response.status() {
             StatusCode::NOT_FOUND | StatusCode::GONE => Ok(None),
             status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => bail!(
                 Failure::failed(format!("{shown} answered {status}"))
                     .hint("put this host's credentials in ~/.netrc")
+            ),
+            status @ StatusCode::TOO_MANY_REQUESTS => bail!(
+                Failure::failed(format!("{shown} still answers {status}")).hint(
+                    "run this again later, or use a mirror: IMGFORGE_DEBIAN_MIRROR names one for \
+                     Debian, PIP_INDEX_URL for Python packages, CONDA_CHANNEL_ALIAS for conda"
+                )
             ),
             status if status.is_success() => Ok(Some(response)),
             status => bail!("{shown} answered {status}"),

@@ -1,36 +1,68 @@
 //! Trying again, after a fault that may pass.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use reqwest::blocking::Response;
 use reqwest::{StatusCode, header};
+use url::Url;
 
+use super::Net;
 use crate::util::error::{ErrorKind, kind_of};
+use crate::util::urls::server_of;
 
 pub const ATTEMPTS: u32 = 5;
 pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// Sends a request until it gets an answer that another try would not change.
-pub fn retry(mut send: impl FnMut() -> Result<Response>) -> Result<Response> {
-    for attempt in 0..ATTEMPTS - 1 {
-        let backoff = FIRST_PAUSE * 2u32.pow(attempt);
-        let pause = match send() {
-            Ok(response) if is_passing(response.status()) => {
-                retry_after(&response).unwrap_or(backoff)
+/// A server that limits our rate is tried for this many network timeouts: nine minutes by default.
+const TIMEOUTS_OF_PATIENCE: u32 = 6;
+
+impl Net {
+    /// Sends a request to `url` until it gets an answer that another try would not change.
+    pub fn retry(&self, url: &Url, mut send: impl FnMut() -> Result<Response>) -> Result<Response> {
+        let server = server_of(url);
+        let deadline = Instant::now() + self.timeout * TIMEOUTS_OF_PATIENCE;
+        let mut backoff = FIRST_PAUSE;
+        let mut faults = 0;
+        loop {
+            self.throttle.wait_for_turn(server);
+            let answer = send();
+            match &answer {
+                Ok(response) if is_rate_limit(response) => {
+                    let pause = retry_after(response).unwrap_or(backoff);
+                    let time_left = deadline.saturating_duration_since(Instant::now());
+                    if pause >= time_left {
+                        return answer;
+                    }
+                    self.throttle.slow_down(server, pause, time_left);
+                }
+                Ok(response) if !is_passing(response.status()) => return answer,
+                Err(error) if !may_pass(error) => return answer,
+                _ => {
+                    faults += 1;
+                    if faults == ATTEMPTS {
+                        return answer;
+                    }
+                    std::thread::sleep(backoff);
+                }
             }
-            Err(error) if may_pass(&error) => backoff,
-            settled => return settled,
-        };
-        std::thread::sleep(pause.min(LONGEST_PAUSE));
+            backoff = LONGEST_PAUSE.min(backoff * 2);
+        }
     }
-    send()
+}
+
+fn is_rate_limit(response: &Response) -> bool {
+    match response.status() {
+        StatusCode::TOO_MANY_REQUESTS => true,
+        StatusCode::SERVICE_UNAVAILABLE => retry_after(response).is_some(),
+        _ => false,
+    }
 }
 
 fn is_passing(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 408 | 429)
+    status == StatusCode::REQUEST_TIMEOUT
         || (status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED)
 }
 

@@ -114,6 +114,7 @@ pub fn write_layout(store: &Store, image: &Image, folder: &Path, name: &str) -> 
     fs_err::create_dir_all(folder.join("blobs/sha256"))?;
     let publish = |name: &str, mut from: &mut dyn Read| {
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        crate::util::interrupt::remove_on_interrupt(file.path());
         copy(&mut from, &mut file)?;
         file.flush()?;
         set_mode(file.path(), 0o644)?;

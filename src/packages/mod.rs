@@ -32,10 +32,28 @@ pub struct Sources {
     /// The sdists that are being built.
     pub sdists: OnceMap,
     /// What the indexes have listed, by package.
+    /// The files of each Python package that has been asked for.
     pub pages: Mutex<HashMap<String, Vec<pypi::IndexFile>>>,
 }
 
 impl Sources {
+    /// Calls `list` only the first time that `name` is asked for.
+    fn listing(
+        &self,
+        name: &str,
+        list: impl FnOnce() -> anyhow::Result<Vec<pypi::IndexFile>>,
+    ) -> anyhow::Result<Vec<pypi::IndexFile>> {
+        if let Some(known) = self.pages.lock().unwrap().get(name) {
+            return Ok(known.clone());
+        }
+        let files = list()?;
+        self.pages
+            .lock()
+            .unwrap()
+            .insert(name.into(), files.clone());
+        Ok(files)
+    }
+
     pub fn store(&self) -> &Store {
         &self.fetcher.store
     }

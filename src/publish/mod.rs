@@ -86,6 +86,9 @@ impl<'a> Publisher<'a> {
         let image = approved.image();
         for repository in self.repositories.values() {
             self.upload(repository, image)?;
+            if tags.is_empty() && repository.drops_untagged_images() {
+                keep_staged(repository, image)?;
+            }
         }
         published.place = Some(self.first.at(image.digest()));
         if !attachments.is_empty()
@@ -196,4 +199,14 @@ impl<'a> Publisher<'a> {
         self.images.locations.add(&blob.digest, own);
         Ok(())
     }
+}
+
+/// Gives a staged image a tag of its own, which no job follows, so that it lasts until `promote`.
+fn keep_staged(repository: &Repository, image: &Image) -> Result<()> {
+    let tag = format!("staged-{}", &image.digest().hex()[..12]);
+    repository.put_manifest(&tag, image.media_type(), &image.manifest)?;
+    events::note(format!(
+        "tagged it {tag}, since Quay deletes an image with no tag after an hour"
+    ));
+    Ok(())
 }

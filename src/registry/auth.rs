@@ -1,6 +1,7 @@
 //! Docker's credentials, and the answers to Basic and Bearer challenges.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::*;
@@ -60,6 +61,10 @@ impl Repository<'_> {
             realm.scheme() == "https" || self.base.scheme() == "http",
             "the registry asks for credentials at {realm}, which is not HTTPS"
         );
+        // Quay alone has its token service inside the registry's API.
+        if realm.path() == "/v2/auth" {
+            self.is_quay.store(true, Ordering::Relaxed);
+        }
         let mut scopes = vec![format!(
             "repository:{}:{}",
             self.reference.repository, self.actions

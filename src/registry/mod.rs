@@ -8,6 +8,7 @@ mod referrers;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use anyhow::{Context, Result, bail};
@@ -18,7 +19,7 @@ use url::Url;
 pub use locations::BlobLocations;
 pub use referrers::{AttachedFile, Attachment};
 
-use crate::net::{ATTEMPTS, Net, Uploader, is_unanswered, retry};
+use crate::net::{ATTEMPTS, Net, Uploader, is_unanswered};
 use crate::oci::{MAX_JSON, Reference};
 use crate::util::error::{ErrorKind, Failure, kind_of};
 use crate::util::urls::server_of;
@@ -45,6 +46,8 @@ pub struct Repository<'a> {
     /// The repositories that blobs are mounted from, which a token must cover too.
     sources: Mutex<BTreeSet<String>>,
     authorization: Mutex<Option<header::HeaderValue>>,
+    /// Whether the registry has shown itself to be Quay, which many run under their own name.
+    is_quay: AtomicBool,
 }
 
 impl<'a> Repository<'a> {
@@ -90,7 +93,13 @@ impl<'a> Repository<'a> {
             actions,
             sources: Mutex::default(),
             authorization: Mutex::default(),
+            is_quay: AtomicBool::new(host == "quay.io"),
         })
+    }
+
+    /// Quay deletes an image that has had no tag for an hour.
+    pub fn drops_untagged_images(&self) -> bool {
+        self.is_quay.load(Ordering::Relaxed)
     }
 
     /// Sends a request until it gets an answer that another try would not change.
@@ -160,7 +169,9 @@ impl<'a> Repository<'a> {
     /// Sends a request to `url` through `retry`. The fault that remains is a `Failure`, which no
     /// caller tries again.
     fn reach(&self, url: &Url, send: impl FnMut() -> Result<Response>) -> Result<Response> {
-        retry(send).map_err(|error| self.unreachable(url, error))
+        self.net
+            .retry(url, send)
+            .map_err(|error| self.unreachable(url, error))
     }
 
     fn unreachable(&self, url: &Url, error: anyhow::Error) -> anyhow::Error {

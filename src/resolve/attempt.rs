@@ -92,14 +92,14 @@ impl Attempt<'_> {
             .iter()
             .filter_map(|pin| for_pip(&pin.value))
             .collect();
-        for link in &pins.find_links {
-            request.find_links.push(self.link(link)?);
-        }
+        let limits = &self.sources.fetcher.mirrors.limits;
+        request.unbounded.extend(limits.placed.keys().cloned());
         request.prereleases = pins.prereleases;
         request.as_of = self.day;
         request.timeless = self.timeless();
         request.earlier = self.companions();
         request.sdists = self.sdists.clone();
+        request.sdists.extend(limits.no_binary.iter().cloned());
         for line in &self.survey.lines {
             let is_usable = !line.is_preferred || !line.lacks_wheel(python);
             let needs_sdist = line.offer.is_source || line.lacks_wheel(python) && is_exact(line);
@@ -119,14 +119,6 @@ impl Attempt<'_> {
         let mut request = self.request()?;
         super::nvidia::add_wheels(self, &mut request)?;
         Ok(request)
-    }
-
-    fn link(&self, link: &str) -> Result<String> {
-        if link.contains("://") {
-            return Ok(link.into());
-        }
-        let folder = fs_err::canonicalize(self.spec.folder().join(link))?;
-        Ok(folder.display().to_string())
     }
 
     /// The packages whose version is given, or whose pin the day cannot meet.

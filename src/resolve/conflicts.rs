@@ -207,7 +207,7 @@ impl<'a> Inquiry<'a> {
         };
         for line in &self.attempt.survey.lines {
             let name = line.name();
-            if !is_required(name) || !self.request.find_links.is_empty() {
+            if !is_required(name) {
                 continue;
             }
             let (change, reason) = if !line.offer.is_known {

@@ -8,6 +8,7 @@ mod compiler;
 mod conflicts;
 mod cuda;
 mod nvidia;
+mod origins;
 mod packages;
 mod prune;
 mod python;

@@ -78,7 +78,7 @@ impl PipResolver<'_> {
         answer
             .aliases
             .retain(|name| table.distributions.contains(name));
-        self.check_hashes(&answer.packages)?;
+        super::origins::check(self.env, attempt, &request, &answer.packages)?;
         Ok(answer)
     }
 
@@ -119,37 +119,6 @@ impl PipResolver<'_> {
             request.local.push(package);
         }
         Ok(())
-    }
-
-    fn check_hashes(&self, packages: &[Package]) -> Result<()> {
-        let is_refused = |it: &&Package| {
-            self.attempt
-                .spec
-                .pins
-                .hashes
-                .get(&it.name)
-                .is_some_and(|hashes| !hashes.contains(&it.sha256))
-        };
-        let Some(Package {
-            name, file, sha256, ..
-        }) = packages.iter().find(is_refused)
-        else {
-            return Ok(());
-        };
-        let failure = Failure::unsatisfiable(format!(
-            "{file} has {sha256}, which is not among the hashes of {name}"
-        ));
-        let lines = self
-            .attempt
-            .spec
-            .pins
-            .requirements()
-            .filter(|pin| pin.value.name.as_ref() == name);
-        bail!(
-            lines
-                .fold(failure, |failure, pin| failure.at(pin.place, ""))
-                .hint("if you trust that file, add its hash")
-        )
     }
 
     /// The stack with the CUDA and cuDNN that were chosen, which another package may have moved.

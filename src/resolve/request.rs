@@ -1,5 +1,8 @@
 //! Works out what a spec asks of its lock.
 
+use std::collections::BTreeSet;
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 
 use super::compiler::may_need_nvcc;
@@ -63,6 +66,10 @@ pub fn of(sources: &Sources, spec: &Spec) -> Result<LockRequest> {
         "pip hashes",
         (!pins.hashes.is_empty()).then(|| Digest::of_json(&pins.hashes)),
     );
+    request.add("pip --no-index", pins.no_index.as_ref().map(|_| true));
+    request.add("pip --no-binary", &pins.no_binary);
+    request.add(LockRequest::SOURCES, [package_sources(spec)?]);
+    request.add("local packages' requirements", local_requirements(spec));
     request.add("pip --pre", pins.prereleases.then_some(true));
     request.add(
         "pip.exclude-newer",
@@ -158,4 +165,57 @@ fn local_packages(spec: &Spec) -> Result<Vec<String>> {
         Ok(format!("{} {hash}", path.display()))
     });
     hashed.collect()
+}
+
+/// The files of requirements that the projects in folders read as they are built.
+fn local_requirements(spec: &Spec) -> Vec<String> {
+    let mut lines = Vec::new();
+    for pin in &spec.pins.wanted {
+        if let Pin::Direct {
+            origin: Origin::Path(path),
+            ..
+        } = &pin.value
+        {
+            for (file, hash) in pypi::dependency_files(&spec.folder().join(path)) {
+                lines.push(format!("{} {hash}", path.join(file).display()));
+            }
+        }
+    }
+    lines
+}
+
+/// A hash of what says which files a Python package may have. The spec's `index-url` is no part of
+/// it, since that names a mirror.
+fn package_sources(spec: &Spec) -> Result<Digest> {
+    let pins = &spec.pins;
+    let own = spec.pip.extra_index_urls.iter().map(|url| &url.0);
+    let indexes = own.chain(&pins.extra_indexes).chain(&pins.index);
+    let mut lines: Vec<String> = indexes.map(|url| without_credentials(url).into()).collect();
+    for link in &pins.find_links {
+        lines.push(link.to_string());
+        if let Origin::Path(folder) = link {
+            lines.extend(linked_files(&spec.folder().join(folder))?);
+        }
+    }
+    for file in pins.locked_files.values().flatten() {
+        lines.extend(file.sha256.map(|hash| hash.to_string()));
+        lines.extend(file.origin.as_ref().map(Origin::to_string));
+    }
+    Ok(Digest::of_json(&lines))
+}
+
+/// The name and the hash of each wheel and sdist in a folder.
+fn linked_files(folder: &Path) -> Result<BTreeSet<String>> {
+    let mut lines = BTreeSet::new();
+    for entry in std::fs::read_dir(folder).into_iter().flatten() {
+        let path = entry?.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if [".whl", ".tar.gz", ".zip"]
+            .iter()
+            .any(|ending| name.ends_with(ending))
+        {
+            lines.insert(format!("{name} {}", Digest::of_file(&path)?.0));
+        }
+    }
+    Ok(lines)
 }

@@ -66,13 +66,16 @@ impl LockUpdater<'_> {
         let mut locks = Locks::new();
         for ((spec, request), wants) in specs.iter().zip(requests).zip(&wants) {
             let is_fresh = |old: &&Lock| {
-                old.request == *request
+                old.request.changes(request).is_empty()
                     && old.base == base
                     && self.freed.is_empty()
                     && wants.limits.against_python(&old.stack.python).is_none()
             };
             let lock = match self.old.get(&spec.variant).filter(is_fresh) {
-                Some(old) => old.clone(),
+                Some(old) => Lock {
+                    request: request.clone(),
+                    ..old.clone()
+                },
                 None => self
                     .choose(spec, request, wants, &base)
                     .map_err(|error| spec.in_matrix(error))?,

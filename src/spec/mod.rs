@@ -19,7 +19,7 @@ pub use dependencies::{
     is_standard_module, nearest_known_package, package_of_module, pins_in, pins_of, scripts_of,
 };
 pub use keys::{File, Http, Index, Op, Run, Spec};
-pub use pins::{Origin, Pin, Pins, exact_version};
+pub use pins::{LockedFile, Origin, Pin, Pins, exact_version};
 pub use values::{AptPackage, JobPlatform, Level, Volume, WebUrl};
 
 use crate::compat::{CompatTable, CudaWanted, Given, Limits, Releases, Wants, choices};

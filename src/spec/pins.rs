@@ -16,6 +16,7 @@ use super::Index;
 use super::values::CondaPackage;
 use crate::compat::Given;
 use crate::util::digest::Digest;
+use crate::util::error::Place;
 use crate::util::names::normalise;
 use crate::util::text::list;
 use crate::util::version::Dotted;
@@ -49,13 +50,31 @@ pub struct Pins {
     pub is_partial: bool,
     /// What was not taken as it is written, by what was done with it.
     changes: BTreeMap<String, BTreeSet<String>>,
-    /// A package that is named here must have one of its hashes.
+    /// A package, or a file, that is named here must have one of its hashes.
     pub hashes: BTreeMap<String, Vec<Digest>>,
+    /// What the locks of other tools say of each package's files.
+    pub locked_files: BTreeMap<String, Vec<LockedFile>>,
     pub index: Option<Url>,
     pub extra_indexes: Vec<Url>,
-    /// URLs, and folders from the spec's.
-    pub find_links: Vec<String>,
+    /// Pages, and folders from the spec's.
+    pub find_links: Vec<Origin>,
+    /// The line that says `--no-index`.
+    pub no_index: Option<Place>,
+    /// The packages that must be built from their sdists.
+    pub no_binary: BTreeSet<String>,
     pub prereleases: bool,
+}
+
+/// A wheel or an sdist in another tool's lock. Each tool leaves some of this out.
+#[derive(Clone)]
+pub struct LockedFile {
+    pub version: Option<Version>,
+    pub name: Option<String>,
+    pub sha256: Option<Digest>,
+    /// Set where the file is not the public index's.
+    pub origin: Option<Origin>,
+    /// The name of the lock.
+    pub lock: String,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -154,7 +173,21 @@ impl fmt::Display for Pin {
 }
 
 impl Origin {
-    fn parse(text: &str) -> Result<Self> {
+    pub fn url(&self) -> Option<&Url> {
+        match self {
+            Self::Path(_) => None,
+            Self::Url(url) => Some(url),
+        }
+    }
+
+    pub fn file_name(&self) -> String {
+        match self {
+            Self::Path(path) => path.file_name().unwrap_or_default().display().to_string(),
+            Self::Url(url) => crate::util::urls::file_name(url),
+        }
+    }
+
+    pub(super) fn parse(text: &str) -> Result<Self> {
         let Ok(url) = Url::parse(text) else {
             return Ok(Self::Path(text.into()));
         };

@@ -16,5 +16,14 @@ pub fn server_of(url: &Url) -> &str {
 
 /// The URL for a log. It has no query either, since a signed URL holds its secret there.
 pub fn loggable(url: &Url) -> String {
-    format!("{}://{}{}", url.scheme(), server_of(url), url.path())
+    let path = super::url_secrets::conceal(url.path());
+    format!("{}://{}{path}", url.scheme(), server_of(url))
+}
+
+/// The last part of the path, decoded.
+pub fn file_name(url: &Url) -> String {
+    let last = url.path().rsplit('/').next().unwrap_or_default();
+    percent_encoding::percent_decode_str(last)
+        .decode_utf8_lossy()
+        .into_owned()
 }

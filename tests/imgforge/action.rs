@@ -87,6 +87,7 @@ fn the_action_installs_its_release_builds_and_writes_the_summary() {
             ("inputs.archive", ""),
             ("inputs.spec", "spec.toml"),
             ("inputs.args", args),
+            ("inputs.mirror", "http://127.0.0.1:9/debian"),
             ("github.action_repository", "a/imgforge"),
             ("github.action_ref", "v0.1.0"),
         ];
@@ -105,6 +106,8 @@ fn the_action_installs_its_release_builds_and_writes_the_summary() {
             .read("asked")
             .contains("apparmor_restrict_unprivileged_userns=0")
     );
+    let variables = project.read("GITHUB_ENV");
+    assert!(variables.contains("IMGFORGE_DEBIAN_MIRROR=http://127.0.0.1:9/debian\n"));
     assert!(project.read("GITHUB_STEP_SUMMARY").contains("untested"));
     assert!(
         project

@@ -225,6 +225,7 @@ impl Executor<'_> {
                 .mirrors
                 .with_credentials((*url).clone());
             url.scheme() != "file"
+                && !crate::util::url_secrets::lacks_token(url)
                 && with_login == **url
                 && with_login.username().is_empty()
                 && crate::net::netrc(url).is_none()

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use url::Url;
 
 use super::index::file_at;
+use super::project_files::METADATA;
 use super::{PipRequest, WheelName, sdist};
 use crate::layer::{FileTree, write_tar};
 use crate::lockfile::{PROJECT, Package};
@@ -20,13 +21,6 @@ use crate::util::events;
 use crate::util::process::logged;
 use crate::util::text::tail;
 use crate::util::urls::without_credentials;
-
-const METADATA: [&str; 4] = [
-    "pyproject.toml",
-    "setup.py",
-    "setup.cfg",
-    "requirements.txt",
-];
 
 /// A file or a project by its path from the spec's folder. Only a wheel has its name yet.
 pub fn local(sources: &Sources, path: &Path) -> Result<Package> {
@@ -71,12 +65,6 @@ fn named(package: Package) -> Result<Package> {
         version,
         ..package
     })
-}
-
-/// What a lock holds of a project in a folder: a hash of the files that say what it needs. Its code
-/// can then be edited with the lock unchanged.
-pub fn project_key(folder: &Path) -> Digest {
-    Digest::of_json(&METADATA.map(|name| std::fs::read(folder.join(name)).ok().map(Digest::of)))
 }
 
 /// The package at `origin`, with its name and version, and what builds it.

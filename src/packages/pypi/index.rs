@@ -1,19 +1,20 @@
 //! The simple repository API, in its JSON and HTML forms.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use url::Url;
 
 use super::direct::snapshot_again;
-use super::{normalise, uv_command};
+use super::{links, normalise, uv_command};
 use crate::lockfile::{PROJECT, Package};
 use crate::net::{Expected, under};
 use crate::packages::Sources;
 use crate::util::digest::Digest;
-use crate::util::urls::without_credentials;
+use crate::util::error::Failure;
+use crate::util::urls::{self, without_credentials};
 
 /// The page of grpcio, one of the largest, has 6 MB.
 const MAX_PAGE: u64 = 64 << 20;
@@ -47,7 +48,8 @@ impl IndexFile {
                 },
             )?,
         };
-        let url = Some(without_credentials(&self.url));
+        let path = links::path_of(sources, &self.url);
+        let url = path.is_none().then(|| without_credentials(&self.url));
         Ok(Package {
             name: normalise(name),
             version: version.into(),
@@ -55,6 +57,7 @@ impl IndexFile {
             sha256,
             size,
             url,
+            path,
             ..Package::default()
         })
     }
@@ -100,18 +103,27 @@ pub(super) fn indexes(sources: &Sources) -> Result<Vec<Url>> {
         .collect())
 }
 
-/// A package's files on the first index that has any, so that a public package cannot stand in for
-/// a private one.
+/// The files that a package may be taken from.
 pub fn files(sources: &Sources, package: &str) -> Result<Vec<IndexFile>> {
-    if let Some(known) = sources.pages.lock().unwrap().get(package) {
-        return Ok(known.clone());
-    }
-    let files = ask_indexes(sources, package)?;
-    let mut pages = sources.pages.lock().unwrap();
-    pages.insert(package.into(), files.clone());
-    Ok(files)
+    let limits = &sources.fetcher.mirrors.limits;
+    let name = normalise(package);
+    sources.listing(&name, || {
+        let mut files = links::linked(sources)?;
+        files.retain(|file| links::package_of(file).as_ref() == Some(&name));
+        if let Some(locked) = limits.placed.get(&name) {
+            files = links::placed(sources, locked)?;
+        } else if files.is_empty() || !limits.no_index {
+            files.extend(ask_indexes(sources, &name)?);
+        }
+        if limits.no_binary.contains(&name) {
+            files.retain(|file| !file.name.ends_with(".whl"));
+        }
+        Ok(files)
+    })
 }
 
+/// A package's files on the first index that has any, so that a public package cannot stand in for
+/// a private one.
 fn ask_indexes(sources: &Sources, package: &str) -> Result<Vec<IndexFile>> {
     let private = sources
         .fetcher
@@ -132,14 +144,16 @@ fn ask_indexes(sources: &Sources, package: &str) -> Result<Vec<IndexFile>> {
     Ok(Vec::new())
 }
 
-fn page(sources: &Sources, url: Url) -> Result<Vec<IndexFile>> {
+pub(super) fn page(sources: &Sources, url: Url) -> Result<Vec<IndexFile>> {
     if url.scheme() == "file"
-        && let Ok(folder) = url.to_file_path()
+        && let Ok(path) = url.to_file_path()
     {
-        return from_html(
-            &url,
-            &std::fs::read_to_string(folder.join("index.html")).unwrap_or_default(),
-        );
+        let file = if path.is_file() {
+            path
+        } else {
+            path.join("index.html")
+        };
+        return from_html(&url, &std::fs::read_to_string(file).unwrap_or_default());
     }
     let accept = "application/vnd.pypi.simple.v1+json, \
                   application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1";
@@ -159,17 +173,34 @@ fn page(sources: &Sources, url: Url) -> Result<Vec<IndexFile>> {
     })
 }
 
-/// Writes an index into `folder` that has the packages of `[[pip.indexes]]` and no others. A
-/// resolver that asks it first takes them from nowhere else, and asks the private indexes for
-/// nothing else.
+/// The packages that no public index may be asked for, or not for all of their files.
+fn restricted(sources: &Sources) -> Result<BTreeSet<String>> {
+    let mirrors = &sources.fetcher.mirrors;
+    let mut names = mirrors.limits.no_binary.clone();
+    names.extend(mirrors.limits.placed.keys().cloned());
+    for index in &mirrors.private {
+        for name in index.packages() {
+            let message = format!(
+                "the index `{}` has no package `{name}`",
+                index.settings.name
+            );
+            ensure!(
+                !files(sources, &name)?.is_empty(),
+                Failure::unsatisfiable(message).hint("check its name, and the index's URL")
+            );
+            names.insert(name);
+        }
+    }
+    if mirrors.limits.no_index {
+        names.extend(links::linked(sources)?.iter().filter_map(links::package_of));
+    }
+    Ok(names)
+}
+
+/// Writes an index into `folder` that has the restricted packages and no others. A resolver that
+/// asks it first takes them from nowhere else, and asks the private indexes for nothing else.
 pub(super) fn write_private(sources: &Sources, folder: &std::path::Path) -> Result<()> {
-    for (index, name) in sources
-        .fetcher
-        .mirrors
-        .private
-        .iter()
-        .flat_map(|index| index.packages().map(move |name| (index, name)))
-    {
+    for name in restricted(sources)? {
         let link = |file: IndexFile| {
             let mut url = sources.fetcher.mirrors.with_credentials(file.url);
             let fragment = file.sha256.map(|digest| format!("sha256={}", digest.hex()));
@@ -184,14 +215,6 @@ pub(super) fn write_private(sources: &Sources, folder: &std::path::Path) -> Resu
             )
         };
         let page: String = files(sources, &name)?.into_iter().map(link).collect();
-        let failure = crate::util::error::Failure::unsatisfiable(format!(
-            "the index `{}` has no package `{name}`",
-            index.settings.name
-        ));
-        ensure!(
-            !page.is_empty(),
-            failure.hint("check its name, and the index's URL")
-        );
         fs_err::create_dir_all(folder.join(&name))?;
         fs_err::write(folder.join(name).join("index.html"), page)?;
     }
@@ -203,11 +226,8 @@ pub(super) fn file_at(mut url: Url) -> IndexFile {
         .fragment()
         .and_then(|fragment| fragment.strip_prefix("sha256=")?.parse().ok());
     url.set_fragment(None);
-    let name = percent_decode_str(url.path().rsplit('/').next().unwrap_or_default())
-        .decode_utf8_lossy()
-        .into_owned();
     IndexFile {
-        name,
+        name: urls::file_name(&url),
         url,
         sha256,
         size: None,

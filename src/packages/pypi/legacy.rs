@@ -26,13 +26,16 @@ const TOOLS: [(&str, &str); 3] = [
 
 pub fn resolve(env: BuildEnv, request: &PipRequest) -> Result<PipResolution> {
     let sources = env.sources;
+    let limits = &sources.fetcher.mirrors.limits;
     let newer = [
         ("`exclude-newer`", request.exclude_newer.is_some()),
         (
             "[[pip.indexes]]",
             !sources.fetcher.mirrors.private.is_empty(),
         ),
-        ("--find-links", !request.find_links.is_empty()),
+        ("--find-links", !limits.links.is_empty()),
+        ("--no-index", limits.no_index),
+        ("a lock with private files", !limits.placed.is_empty()),
     ];
     if let Some((setting, _)) = newer.iter().find(|(_, used)| *used) {
         bail!(
@@ -157,6 +160,9 @@ fn download(env: BuildEnv, request: &PipRequest, constraints: &[String]) -> Resu
         "PIP_TRUSTED_HOST={}",
         plain.collect::<Vec<_>>().join(" ")
     ));
+    let no_binary = Vec::from_iter(sources.fetcher.mirrors.limits.no_binary.clone());
+    run.env
+        .push(format!("PIP_NO_BINARY={}", no_binary.join(",")));
     if request.prereleases {
         run.env.push("PIP_PRE=1".into());
     }

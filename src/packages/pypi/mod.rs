@@ -4,7 +4,9 @@ mod direct;
 mod index;
 mod inspect;
 mod legacy;
+mod links;
 mod offer;
+mod project_files;
 mod relock;
 mod sdist;
 mod sdist_log;
@@ -21,10 +23,12 @@ use std::fmt;
 use anyhow::Result;
 use jiff::Timestamp;
 
-pub use direct::{direct, local, project_key};
+pub use direct::{direct, local};
 pub use index::{IndexFile, files};
 pub use inspect::{facts_at, facts_of, listing, requirements_of};
+pub use links::is_linked;
 pub use offer::{Market, Offer, first_upload, offer};
+pub use project_files::{dependency_files, project_key};
 pub use sdist::wheel_of;
 pub use sdist_log::Unbuilt;
 pub use stub::dist_info;
@@ -71,7 +75,6 @@ pub struct PipRequest {
     pub no_dependencies: bool,
     /// Reads only what the resolver has kept of the index.
     pub offline: bool,
-    pub find_links: Vec<String>,
     pub prereleases: bool,
     /// The compiler for an sdist that needs one.
     pub compiler: Option<super::compiler::Wanted>,

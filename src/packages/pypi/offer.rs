@@ -64,12 +64,13 @@ pub fn offer(sources: &Sources, requirement: &Requirement, market: &Market) -> R
         market,
     }
     .key();
-    if let Some(offer) = sources.store().get(key) {
+    let is_lasting = sources.fetcher.mirrors.limits.is_empty();
+    if let Some(offer) = sources.store().get(key).filter(|_| is_lasting) {
         return Ok(offer);
     }
     let listed = files(sources, requirement.name.as_ref())?;
     let offer = judge(&listed, requirement, market);
-    if exact_version(requirement).is_some() && offer.newest.is_some() {
+    if is_lasting && exact_version(requirement).is_some() && offer.newest.is_some() {
         sources.store().put(key, &offer)?;
     }
     Ok(offer)

@@ -13,7 +13,7 @@ use crate::packages::Sources;
 pub(super) fn can_use_kept_pages(sources: &Sources, request: &PipRequest) -> bool {
     let mirrors = &sources.fetcher.mirrors;
     !request.locked.is_empty()
-        && request.find_links.is_empty()
+        && mirrors.limits.is_empty()
         && mirrors.extra_indexes.is_empty()
         && mirrors.private.is_empty()
 }

@@ -86,7 +86,6 @@ pub(super) fn prepare(
         exclude_newer: request.exclude_newer,
         as_of: request.as_of,
         timeless: request.timeless.clone(),
-        find_links: request.find_links.clone(),
         compiler: request.compiler.clone(),
         ..tensorflow
     };

@@ -57,7 +57,7 @@ pub(super) fn compile(
     uv.arg(format!("--python-version={}", machine.python));
     uv.arg(format!("--python-platform=x86_64-manylinux_2_{platform}"));
     uv.args(options(request));
-    set_indexes(&mut uv, machine.sources, request, folder)?;
+    set_indexes(&mut uv, machine.sources, folder)?;
     let Output { status, stderr, .. } = logged(&mut uv).output().context("cannot run uv")?;
     let said = String::from_utf8_lossy(&stderr).replace(['×', '╰', '─', '▶', '│', '├'], "");
     let said = said
@@ -150,12 +150,7 @@ fn options(request: &PipRequest) -> Vec<String> {
 
 /// Index URLs can hold passwords, and `ps` shows arguments, so they go through the environment
 /// and a file.
-fn set_indexes(
-    uv: &mut Command,
-    sources: &Sources,
-    request: &PipRequest,
-    folder: &Path,
-) -> Result<()> {
+fn set_indexes(uv: &mut Command, sources: &Sources, folder: &Path) -> Result<()> {
     let mut indexes: Vec<String> = indexes(sources)?.into_iter().map(String::from).collect();
     let private = folder.join("private");
     if private.exists()
@@ -165,8 +160,16 @@ fn set_indexes(
         // uv would keep those pages, and their passwords, in its cache.
         uv.arg("--no-cache");
     }
-    if !request.find_links.is_empty() {
-        uv.env("UV_FIND_LINKS", request.find_links.join(","));
+    let mut links = Vec::new();
+    for link in &sources.fetcher.mirrors.limits.links {
+        links.push(
+            super::links::url_of(sources, link)?
+                .as_str()
+                .replace(',', "%2C"),
+        );
+    }
+    if !links.is_empty() {
+        uv.env("UV_FIND_LINKS", links.join(","));
     }
     if let Some(main) = indexes.pop() {
         // A published file never changes. Many mirrors do not say so, and uv would then read the

@@ -125,7 +125,13 @@ fn for_linux(pins: &mut Pins, mut requirement: Requirement) -> Option<Requiremen
     let has_one_index = pins.index.is_none()
         && pins.extra_indexes.is_empty()
         && pins.indexes.is_empty()
-        && pins.find_links.is_empty();
+        && pins.find_links.is_empty()
+        && pins
+            .locked_files
+            .get(&name)
+            .into_iter()
+            .flatten()
+            .all(|file| file.origin.is_none());
     let is_tensorflow = NAMES.family(&name) == "tensorflow";
     if let Some(version) = exact.as_ref().filter(|version| version.is_local())
         && (has_one_index || is_tensorflow)
@@ -199,6 +205,9 @@ fn apply_overrides(pins: &mut Pins) {
         names.any(|name| name == family(pin))
     };
     pins.preferred.retain(|pin| !is_overridden(&pin.value));
+    for line in overrides {
+        pins.locked_files.remove(line.value.name.as_ref());
+    }
     // uv's lock was made with the overrides of its project, and agrees with them.
     pins.constraints.retain(|pin| {
         let mut own = overrides

@@ -8,7 +8,7 @@ use pep440_rs::Version;
 use toml::{Table, Value};
 use url::Url;
 
-use super::{File, Reader, Role, direct_place, git_url, items, strings, text, with_markers};
+use super::{File, Reader, Role, at, direct_place, git_url, items, strings, text, with_markers};
 use crate::spec::{Origin, Pin};
 use crate::util::urls::without_credentials;
 
@@ -18,12 +18,20 @@ impl Reader<'_> {
         let mut indexed = Vec::new();
         for package in items(table.get("package")) {
             let source = |key| text(package.get("source")?, key);
-            if source("registry").is_some() {
+            if let Some(registry) = source("registry") {
+                self.add_locked_files(file, package, registry);
                 let forks = strings(package.get("resolution-markers"));
                 let forks: Vec<String> = forks.map(|marker| format!("({marker})")).collect();
                 indexed.push((package, (!forks.is_empty()).then(|| forks.join(" or "))));
             } else if let Some((url, commit)) = source("git").and_then(|url| url.rsplit_once('#')) {
                 self.hold_to_commit(url.split('?').next().unwrap_or(url), commit);
+            } else if let (Some(_), Some(name)) = (source("url"), text(package, "name")) {
+                for archive in ["wheels", "sdist"]
+                    .iter()
+                    .flat_map(|key| items(package.get(key)))
+                {
+                    self.add_archive_hash(file, name, archive);
+                }
             }
         }
         self.hold_to_versions(file, &indexed)
@@ -33,6 +41,7 @@ impl Reader<'_> {
         let table = self.lock_of_project(file)?;
         let mut indexed = Vec::new();
         for package in items(table.get("package")) {
+            self.add_locked_files(file, package, "");
             let source = |key| text(package.get("source")?, key);
             match (source("type"), source("url"), source("resolved_reference")) {
                 (kind @ (None | Some("legacy")), url, _) => {
@@ -43,6 +52,12 @@ impl Reader<'_> {
                 }
                 (Some("git"), Some(url), Some(commit)) => self.hold_to_commit(url, commit),
                 _ => {}
+            }
+            // Before Poetry 1.3, the files stood in one table at the lock's end.
+            let name = text(package, "name").unwrap_or_default();
+            let files = at(&table, "metadata.files").and_then(|files| files.get(name));
+            for entry in items(files) {
+                self.add_locked_file(file, name, text(package, "version"), entry, "");
             }
         }
         self.hold_to_versions(file, &indexed)
@@ -149,6 +164,10 @@ impl Reader<'_> {
         }
         for package in items(table.get("packages")) {
             let name = text(package, "name").unwrap_or_default();
+            self.add_locked_files(file, package, "");
+            if let Some(archive) = package.get("archive") {
+                self.add_archive_hash(file, name, archive);
+            }
             let vcs = package.get("vcs").and_then(|vcs| {
                 let [commit, folder] = ["commit-id", "subdirectory"].map(|key| text(vcs, key));
                 Some(git_url(text(vcs, "url")?, commit, folder))

@@ -2,6 +2,7 @@
 
 mod adapt;
 mod conda;
+mod locked_files;
 mod locks;
 mod names;
 mod pipfile;
@@ -237,11 +238,12 @@ impl<'a> Reader<'a> {
                 },
                 _,
             ) if !self.folder.join(&path).exists() => {
-                // conda records the folder in which it built a package, and pip freezes that.
-                let Some(name) = name.filter(|_| path.is_absolute()) else {
+                let is_public = |name: &String| names::is_frozen_public_package(name, &path);
+                let Some(name) = name.filter(is_public) else {
                     bail!(
                         "{} does not exist\n\
-                         paths of packages are relative to the spec, as they are to where pip runs",
+                         paths of packages are relative to the spec, as they are to where pip runs; \
+                         for a package of the index, write its name and version",
                         path.display()
                     )
                 };

@@ -1,8 +1,10 @@
 //! `names.toml` as types.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::LazyLock;
 
+use regex::Regex;
 use serde::Deserialize;
 
 use crate::util::names::normalise;
@@ -55,6 +57,22 @@ pub fn package_of_module(module: &str) -> Option<String> {
     let renamed = renamed.rfind(|(name, _)| format!("{module}.").starts_with(&format!("{name}.")));
     let own = Some(normalise(top)).filter(|name| has(&NAMES.well_known, name));
     renamed.map(|(_, package)| package.clone()).or(own)
+}
+
+/// Whether a line of `pip freeze` that names a path of another machine stands for a package of the
+/// public index. conda records the folder in which it built one, and Poetry that of its cache.
+/// Any other such package may be private, and its name on the index a stranger's.
+pub(super) fn is_frozen_public_package(name: &str, path: &Path) -> bool {
+    static BUILD_FOLDER: LazyLock<Regex> = LazyLock::new(|| {
+        let folders =
+            r"\d{10}/work\b|/work$|conda-?bld|feedstock_root|/croot/|/pypoetry/.*artifacts/";
+        Regex::new(&format!("{folders}|^/AppleInternal/|^/System/")).unwrap()
+    });
+    let is_known = has(&NAMES.well_known, name)
+        || PACKAGES.values().any(|package| package == name)
+        || NAMES.family(name) == "tensorflow"
+        || NAMES.reason_to_leave_out(name).is_some();
+    path.is_absolute() && (is_known || BUILD_FOLDER.is_match(&path.to_string_lossy()))
 }
 
 pub fn nearest_known_package(name: &str) -> Option<&'static str> {

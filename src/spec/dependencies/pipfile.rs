@@ -60,11 +60,13 @@ impl Reader<'_> {
         if self.takes("dev") {
             lists.push(table.get(development));
         }
-        let later_sources = items(at(table, sources)).get(1..).unwrap_or_default();
+        let sources = items(at(table, sources));
+        let first = sources.first().and_then(|source| text(source, "name"));
         for (name, details) in lists.into_iter().flat_map(entries) {
-            if let Some(index) = text(details, "index") {
-                self.take_from_index(file, later_sources, index, name)?;
+            if let Some(index) = text(details, "index").filter(|index| Some(*index) != first) {
+                self.take_from_index(file, sources, index, name)?;
             }
+            self.add_locked_hashes(file, name, details);
             let line = requirement(file, name, details);
             self.add(&line, file.role, &file.place_of(name))?;
         }

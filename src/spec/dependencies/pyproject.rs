@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use pep508_rs::Requirement;
 use toml::{Table, Value};
 
@@ -113,18 +113,25 @@ impl Reader<'_> {
             self.take_from_index(file, indexes, index, name)?;
         }
         let direct = match source.get("workspace") {
-            Some(_) => self.workspace_member(file, table, name),
+            Some(_) => Some(self.workspace_member(file, table, name).ok_or_else(|| {
+                let error = anyhow!(
+                    "no member of the workspace is named {name}\n\
+                     name the workspace's own pyproject.toml in `requirements`, \
+                     and the member's folder in tool.uv.workspace.members"
+                );
+                located(error, place.clone())
+            })?),
             None => direct_place(file, source),
         };
         let Some(direct) = direct else {
             return self.add(line, file.role, &place);
         };
         if !direct.contains("://") && !self.folder.join(&direct).exists() {
-            self.pins.note(
-                "taken from the index, since the path of its source is not here",
-                name,
+            let error = anyhow!(
+                "the source of {name} is {direct}, which does not exist\n\
+                 put the project there, or remove {name} from [tool.uv.sources] to take the index's"
             );
-            return self.add(line, file.role, &place);
+            return Err(located(error, place));
         }
         let bare = Requirement {
             version_or_url: None,
@@ -186,10 +193,19 @@ impl Reader<'_> {
             ("tool.uv.index-url", "--index-url"),
             ("tool.uv.extra-index-url", "--extra-index-url"),
             ("tool.uv.find-links", "--find-links"),
+            ("tool.uv.no-binary-package", "--no-binary"),
         ] {
-            for url in strings(at(table, key)) {
-                let line = format!("{option} {}", shlex::try_quote(url)?);
-                self.pip_line(&line, file, &file.place_of(url))?;
+            for value in strings(at(table, key)) {
+                let line = format!("{option} {}", shlex::try_quote(value)?);
+                self.pip_line(&line, file, &file.place_of(value))?;
+            }
+        }
+        for (key, line) in [
+            ("no-index", "--no-index"),
+            ("no-binary", "--no-binary :all:"),
+        ] {
+            if at(table, &format!("tool.uv.{key}")).and_then(Value::as_bool) == Some(true) {
+                self.pip_line(line, file, &file.place_of(key))?;
             }
         }
         Ok(())
@@ -206,6 +222,13 @@ impl Reader<'_> {
         let named = indexes
             .iter()
             .find(|index| text(index, "name") == Some(name));
+        if named.is_none() && !name.eq_ignore_ascii_case("pypi") {
+            let error = anyhow!(
+                "{package} must come from the index `{name}`, which this file does not describe\n\
+                 add that index, with its name and URL, to the file"
+            );
+            return Err(located(error, file.place_of(name)));
+        }
         let url = named.map(|index| index_url(file, index)).transpose()?;
         if let Some(url) = url.flatten() {
             self.pins.indexes.push(Index {
@@ -219,17 +242,18 @@ impl Reader<'_> {
     }
 }
 
-/// The URL of an index that a table describes. One that is named `pypi` stands for the index that
-/// this machine is set to.
+/// The URL of an index that a table describes. The public one, which tools write down as `pypi`,
+/// stands for the index that this machine is set to. Some teams give their own index that name.
 pub(super) fn index_url(file: &File, index: &Value) -> Result<Option<WebUrl>> {
-    let is_usual = text(index, "name").is_some_and(|name| name.eq_ignore_ascii_case("pypi"));
-    let Some(url) = text(index, "url").filter(|_| !is_usual) else {
+    let Some(url) = text(index, "url") else {
         return Ok(None);
     };
     let parsed = super::requirements::expand(url).and_then(WebUrl::try_from);
-    Ok(Some(
-        parsed.map_err(|error| located(error, file.place_of(url)))?,
-    ))
+    let parsed = parsed.map_err(|error| located(error, file.place_of(url)))?;
+    let host = parsed.0.host_str().unwrap_or_default();
+    let has_usual_name = text(index, "name").is_some_and(|name| name.eq_ignore_ascii_case("pypi"));
+    let is_public = has_usual_name && host.starts_with("pypi.") && host.ends_with(".org");
+    Ok((!is_public).then_some(parsed))
 }
 
 /// The entry of `[tool.uv.sources]` for a package on Linux.

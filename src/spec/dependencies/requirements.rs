@@ -7,9 +7,10 @@ use regex::Regex;
 use toml::Spanned;
 
 use super::{File, Reader, Role, conda, located};
-use crate::spec::{Pin, WebUrl};
+use crate::spec::{Origin, Pin, WebUrl};
 use crate::util::error::Place;
-use crate::util::{events, url_secrets};
+use crate::util::names::normalise;
+use crate::util::url_secrets;
 
 /// A wheel is always preferred, hashes are always checked, and loopback or plain HTTP needs no
 /// leave.
@@ -75,17 +76,13 @@ impl Reader<'_> {
             "-c" | "--constraint" => self.read(&beside.join(value()?), Role::Constraint)?,
             "-i" | "--index-url" => self.pins.index = Some(WebUrl::try_from(value()?)?.0),
             "--extra-index-url" => self.pins.extra_indexes.push(WebUrl::try_from(value()?)?.0),
-            "-f" | "--find-links" if value()?.contains("://") => {
-                self.pins.find_links.push(value()?)
-            }
-            "-f" | "--find-links" => {
-                let folder = beside.join(value()?);
-                self.pins.find_links.push(folder.display().to_string());
-            }
+            "-f" | "--find-links" => self.pins.find_links.push(match Origin::parse(&value()?)? {
+                Origin::Path(folder) => Origin::Path(beside.join(folder)),
+                page => page,
+            }),
             "--pre" => self.pins.prereleases = true,
-            "--no-binary" | "--no-index" => {
-                events::warn(format!("{}: {option} has no effect", place.source.name))
-            }
+            "--no-index" => self.pins.no_index = Some(place.clone()),
+            "--no-binary" => self.no_binary(&value()?)?,
             _ if MOOT.contains(&option) => {}
             _ => bail!("pip has no option {option} for a file of requirements\nremove the line"),
         }
@@ -99,6 +96,20 @@ impl Reader<'_> {
         }
     }
 
+    fn no_binary(&mut self, names: &str) -> Result<()> {
+        for name in names.split(',') {
+            match name.trim() {
+                ":none:" => self.pins.no_binary.clear(),
+                ":all:" => bail!(
+                    "TensorFlow comes only as a wheel, so `--no-binary :all:` cannot be met\n\
+                     name the packages to build from source, as in `--no-binary lxml,psycopg2`"
+                ),
+                name => drop(self.pins.no_binary.insert(normalise(name))),
+            }
+        }
+        Ok(())
+    }
+
     fn pin(&mut self, line: &str, role: Role, place: &Place) -> Result<()> {
         static OPTIONS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\s+--").unwrap());
         let mut parts = OPTIONS.split(line);
@@ -107,11 +118,14 @@ impl Reader<'_> {
             let hash = option.strip_prefix("hash").with_context(|| {
                 format!("imgforge cannot pass --{option} to one package\nremove it")
             })?;
-            let Pin::Requirement(requirement) = Pin::try_from(requirement.to_owned())? else {
-                continue;
-            };
             let digest = hash.trim_matches(['=', ' ', '\t']).parse()?;
-            let name = requirement.name.to_string();
+            let pin = Pin::try_from(requirement.to_owned())?;
+            let name = match &pin {
+                Pin::Direct {
+                    name: None, origin, ..
+                } => origin.file_name(),
+                named => named.name().unwrap_or_default(),
+            };
             self.pins.hashes.entry(name).or_default().push(digest);
         }
         self.add(requirement, role, place)
@@ -155,7 +169,9 @@ pub(super) fn expand(line: &str) -> Result<String> {
         let before = &line[..found.get(0).map_or(0, |whole| whole.start())];
         let after_scheme = before.rsplit_once("://").map(|(_, rest)| rest);
         let is_past_host = after_scheme.is_some_and(|rest| rest.contains(['/', '?']));
-        if is_past_host || before.ends_with('}') || before.contains("}/") {
+        if let Some(url) = value.parse().ok().filter(|_| value.contains("://")) {
+            url_secrets::remember_setting(&url);
+        } else if is_past_host || before.ends_with('}') || before.contains("}/") {
             url_secrets::remember(name, &value);
         }
         expanded = expanded.replace(&found[0], &value);
