@@ -1,7 +1,11 @@
 //! What the cache drops by itself.
 
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
 use crate::support::made_up::{project, wheel};
-use crate::support::{Outcome, Project, noise};
+use crate::support::memory_registry::{Conduct, MemoryRegistry};
+use crate::support::{Outcome, PROGRAM, Project, noise};
 
 fn bytes(project: &Project) -> u64 {
     project.run("cache info --json").ok().json()["bytes"]
@@ -12,8 +16,6 @@ fn bytes(project: &Project) -> u64 {
 /// Builds an app of 3 MB that differs for each seed.
 fn build(project: &Project, seed: u64, limit: &str) -> Outcome {
     project.write("app/data", noise(seed, 3_000_000));
-    // Times of use are compared with a coarse clock.
-    std::thread::sleep(std::time::Duration::from_millis(50));
     Outcome::of(
         project
             .command("build --json")
@@ -37,6 +39,57 @@ fn past_its_limit_the_cache_drops_what_was_used_least_lately_and_never_what_is_i
     build(&project, 2, "30")
         .exits(2)
         .says("IMGFORGE_CACHE_SIZE is `30`");
+}
+
+#[test]
+fn it_keeps_to_its_limit_beside_a_build_that_still_runs_and_spares_that_build_s_layers() {
+    let (project, registry) = (project(Vec::new()), MemoryRegistry::start());
+    registry.always(Conduct::Swallow, |request| request.method == "PUT");
+    project.write("app/data", noise(1, 3_000_000));
+    let mut push = project.command(&format!("build --push -t {}/a:1", registry.host));
+    let mut pushing = push.stderr(Stdio::null()).spawn().unwrap();
+    while registry.count(|request| request.method == "PUT") == 0 {
+        assert!(pushing.try_wait().unwrap().is_none());
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    for seed in 2..7 {
+        build(&project, seed, "8MB").ok();
+    }
+    let held = bytes(&project);
+    let again = build(&project, 1, "8MB");
+    pushing.kill().unwrap();
+    pushing.wait().unwrap();
+    assert!(held < 8_000_000, "{held}");
+    assert!(again.ok().made().is_empty());
+}
+
+#[test]
+fn its_order_of_use_survives_a_restore_that_gives_files_new_times() {
+    let project = project(Vec::new());
+    for seed in [1, 2, 3, 2, 1] {
+        build(&project, seed, "1GB").ok();
+    }
+    let restore = "tar -C ../cache -cf saved.tar v1/blobs v1/records v1/uses; rm -rf ../cache/v1
+        tar -C ../cache --touch -xf saved.tar";
+    project.shell(restore).ok();
+    build(&project, 4, "11MB").ok();
+    for (seed, is_kept) in [(1, true), (2, true), (3, false)] {
+        let made = build(&project, seed, "1GB").ok().made();
+        assert_eq!(made.is_empty(), is_kept, "{seed}");
+    }
+}
+
+#[test]
+#[ignore = "needs user namespaces, to mount a small disk"]
+fn it_gives_way_before_its_disk_is_full() {
+    let project = project(Vec::new());
+    let script = "mkdir small; mount -t tmpfs -o size=30m none small
+        for turn in $(seq 20); do head -c 3000000 /dev/urandom >app/data; $0 --cache-dir small build; done";
+    let mut command = Command::new("unshare");
+    command.args(["-rm", "sh", "-ec", script, PROGRAM]);
+    Outcome::of(command.current_dir(project.path("")))
+        .ok()
+        .says("the disk is nearly full");
 }
 
 #[test]

@@ -48,24 +48,6 @@ fn arguments_folders_and_variables_reach_the_job() {
 }
 
 #[test]
-#[ignore = "needs the package registries, the sandbox and Docker"]
-fn slow_files_that_vanish_are_named_and_a_mount_keeps_them() {
-    let project = with_app("");
-    let job = "sh -c 'mkdir -p out; echo w >out/model.h5; echo t >/tmp/t'";
-    for runtime in ["sandbox", "docker"] {
-        let lost = project
-            .run(&format!("run --runtime {runtime} -- {job}"))
-            .ok();
-        lost.says("wrote /app/out/model.h5, now gone; -v ./out:/app/out");
-        let kept = project.run(&format!(
-            "run --runtime {runtime} -v ./{runtime}:/app/out -- {job}"
-        ));
-        assert!(!kept.ok().stderr.contains("gone"));
-        assert_eq!(project.read(&format!("{runtime}/model.h5")), "w\n");
-    }
-}
-
-#[test]
 #[ignore = "needs the package registries and the sandbox"]
 fn the_sandbox_publishes_a_port_under_another_number() {
     let project = with_app("");

@@ -1,13 +1,13 @@
 //! Kills, a full disk, a damaged cache and neighbours. After each, the next build gives the right
 //! digest.
 
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::support::running::with_default_signals;
 use crate::support::{OLD, Outcome, PROGRAM, Project, SMALL, made_up, noise};
 
 /// Writing the image out reads every blob.
@@ -37,16 +37,7 @@ fn files(folder: PathBuf) -> Vec<PathBuf> {
 }
 
 fn start(project: &Project, line: &str) -> std::process::Child {
-    let mut command = project.command(line);
-    // SAFETY: one system call. A test that a script starts in the background inherits a SIGINT that
-    // is ignored.
-    unsafe {
-        command.pre_exec(|| {
-            libc::signal(libc::SIGINT, libc::SIG_DFL);
-            Ok(())
-        })
-    };
-    command
+    with_default_signals(&mut project.command(line))
         .stdout(Stdio::null())
         .stderr(Stdio::null())
         .spawn()
@@ -68,6 +59,27 @@ fn a_build_that_is_killed_at_any_moment_spoils_nothing() {
         build.wait().unwrap();
         assert_eq!(project.run(BUILD).ok().digest(), digest);
     }
+}
+
+#[test]
+fn ctrl_c_while_an_archive_is_written_leaves_no_file() {
+    let (project, _) = project();
+    project.write("app/data", noise(1, 1_000_000).repeat(60));
+    project.run("build").ok();
+    std::fs::create_dir(project.path("images")).unwrap();
+    let mut build = start(&project, "build -o docker-archive:images/image.tar");
+    let written = || files(project.path("images"));
+    let has_begun = |file: &PathBuf| file.metadata().is_ok_and(|it| it.len() > 0);
+    while !written().iter().any(has_begun) {
+        assert!(build.try_wait().unwrap().is_none());
+    }
+    kill_process(Pid::from_child(&build), Signal::INT).unwrap();
+    build.wait().unwrap();
+    // On a fast disk the archive may be whole by then.
+    let leftovers = written()
+        .into_iter()
+        .filter(|file| !file.ends_with("image.tar"));
+    assert_eq!(leftovers.count(), 0);
 }
 
 #[test]

@@ -62,6 +62,27 @@ fn as_on_harbor_a_policy_against_pulls_does_not_stop_a_push() {
 }
 
 #[test]
+fn as_on_quay_a_staged_image_gets_a_tag_that_keeps_it() {
+    let (project, registry) = (project(Vec::new()), MemoryRegistry::start());
+    let stage = format!("build --json --stage --tag {}/a:1", registry.host);
+    project.run(&stage).ok();
+    assert!(registry.tags("a").is_empty());
+
+    let challenge = format!("Bearer realm=\"http://{}/v2/auth\"", registry.host);
+    registry.follow(move |request| {
+        if request.url.starts_with("/v2/auth") {
+            Conduct::Reply(reply(200, &[], r#"{"token": "t"}"#))
+        } else if request.headers.contains_key("authorization") {
+            Conduct::Serve
+        } else {
+            Conduct::Reply(reply(401, &[("WWW-Authenticate", &challenge)], ""))
+        }
+    });
+    let digest = project.run(&stage).ok().digest();
+    assert_eq!(registry.tags("a"), [format!("staged-{}", &digest[7..19])]);
+}
+
+#[test]
 fn a_repository_that_must_be_made_first_is_named() {
     let (project, registry) = (project(Vec::new()), MemoryRegistry::start());
     registry.always(Conduct::Reply(reply(404, &[], "")), |request| {

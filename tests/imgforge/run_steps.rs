@@ -1,5 +1,4 @@
-//! A `[[run]]` step gives all that it changed, or fails; and only `chown` is made to do nothing in
-//! it.
+//! A `[[run]]` step gives all that it changed, or fails.
 
 use crate::support::made_up::{self, tar};
 use crate::support::remade::{on_debian, unique_comment};
@@ -53,7 +52,7 @@ fn assert_32_bit_calls_work_in(runtime: &str) {
         .ok();
     let files = project.files("out");
     assert_eq!(files["file"].2, sha256("123"), "ftruncate has not run");
-    assert_eq!(files["owner"].2, sha256("0\n"), "chown32 has run");
+    assert_eq!(files["owner"].2, sha256("7\n"), "chown32 has not run");
 }
 
 #[test]

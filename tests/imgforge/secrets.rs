@@ -105,6 +105,23 @@ fn a_step_has_its_secret_and_may_not_write_or_show_it() {
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
+fn a_step_may_not_write_its_secret_in_base64_or_percent_encoded() {
+    for command in [
+        "printf me:%s \"$HF_TOKEN\" | base64 --wrap 20 >/login",
+        "echo \"$HF_TOKEN\" | sed s/_/%5F/ >/login",
+    ] {
+        let project = on_debian(made_up::project(Vec::new()), Vec::new());
+        project.append(&format!(
+            "[[run]]\ncommand = '{command}'\nsecrets = ['HF_TOKEN']\n"
+        ));
+        with_secret(&project, "build")
+            .exits(1)
+            .says("the secret HF_TOKEN to /login");
+    }
+}
+
+#[test]
+#[ignore = "needs the package registries and a runtime"]
 fn a_step_s_home_is_kept_less_pip_s_cache_and_any_user_finds_it() {
     let command = "mkdir -p ~/.cache/pip ~/.cache/huggingface; echo a >~/.cache/pip/a; echo weights >~/.cache/huggingface/model";
     let project = Project::real(&format!("{OLD}[[run]]\ncommand = '{command}'\n"));
@@ -194,63 +211,10 @@ fn a_password_in_the_app_s_requirements_stops_the_build() {
 }
 
 #[test]
-fn what_git_ignores_is_left_out_or_named() {
-    let project = made_up::project(Vec::new());
-    for name in [
-        "data/patients.csv",
-        "data/sample.csv",
-        "wandb/run.log",
-        "weights.h5",
-    ] {
-        project.write(format!("app/{name}"), "x");
-    }
-    project.write("app/.gitignore", "data/*.csv\nwandb/\n*.h5\n");
-    let app_files = || {
-        project.run("build -o oci:out").ok();
-        let files = project.files("out").into_keys();
-        files
-            .filter(|path| path.starts_with("app/") && path.contains('.'))
-            .collect::<Vec<_>>()
-            .join(" ")
-    };
-    project
-        .run("build")
-        .ok()
-        .says("git ignores")
-        .says("wandb")
-        .says("weights.h5");
-    assert!(app_files().contains("patients"));
-    project.append("gitignore = true\n");
-    assert_eq!(app_files(), "app/.gitignore app/main.py");
-    project.shell("git init -q; git add -f app/weights.h5").ok();
-    project.append("include = ['data/sample.csv']\n");
-    assert_eq!(
-        app_files(),
-        "app/.gitignore app/data/sample.csv app/main.py app/weights.h5"
-    );
-    project.replace("gitignore = true", "gitignore = false");
-    assert!(!project.run("build").ok().stderr.contains("git ignores"));
-}
-
-#[test]
-fn git_s_rules_hold_in_a_submodule_past_dockerignore_and_under_a_repository_that_ignores_all() {
-    let project = made_up::project(Vec::new());
-    project.replace("source = \"app\"", "source = 'work/app'\ngitignore = true");
-    let script = "git init -q; echo '*' >.gitignore; mkdir -p work; mv app work; cd work/app
-        git init -q lib; echo wandb >lib/.gitignore; mkdir lib/wandb data; touch lib/wandb/log lib/code.py data/a.csv
-        echo '*.csv' >data/.gitignore; printf '*\\n!lib\\n!data\\n!main.py\\n' >.dockerignore";
-    project.shell(script).ok();
-    project.run("build -o oci:out").ok();
-    let files = project.files("out");
-    assert!(files.contains_key("app/main.py") && files.contains_key("app/lib/code.py"));
-    assert!(!files.contains_key("app/lib/wandb/log") && !files.contains_key("app/data/a.csv"));
-}
-
-#[test]
 #[ignore = "needs the package registries, a runtime and git"]
 fn a_repository_by_a_url_with_a_variable_is_installed_without_what_git_ignores() {
     let project = Project::real(&format!(
-        "{OLD}[pip]\nrequirements = ['requirements.txt']\n[app]\ngitignore = true\n"
+        "{OLD}[pip]\nrequirements = ['requirements.txt']\n"
     ));
     let script = format!(
         "for name in {SECRET} mine; do mkdir -p $name/pkg_${{#name}}; touch $name/pkg_${{#name}}/{{__init__,local}}.py

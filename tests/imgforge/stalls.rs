@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::support::memory_registry::{Conduct, MemoryRegistry};
-use crate::support::services::Request;
+use crate::support::services::{Request, reply};
 use crate::support::{Outcome, Project, made_up, noise, sha256};
 
 const WARNING: &str = "nothing has moved";
@@ -66,6 +66,27 @@ fn an_answer_that_never_comes_is_asked_for_again() {
     let pull = Pull::new();
     pull.registry.once(Conduct::Swallow, reads_a_manifest);
     pull.run().ok().says(WARNING);
+}
+
+#[test]
+fn a_server_that_limits_the_rate_is_waited_for_beyond_the_usual_tries() {
+    let pull = Pull::new();
+    let mut refusals = std::iter::repeat_n(reply(429, &[("Retry-After", "1")], ""), 6);
+    pull.registry
+        .follow(move |_| refusals.next().map_or(Conduct::Serve, Conduct::Reply));
+    pull.run().ok().says("limits the rate of requests");
+}
+
+#[test]
+fn a_download_that_must_wait_too_long_names_the_way_to_a_mirror() {
+    let registry = MemoryRegistry::start();
+    let refusal = reply(429, &[("Retry-After", "3600")], "");
+    registry.always(Conduct::Reply(refusal), |_| true);
+    let wheel = made_up::wheel("w", "1", "", &[]);
+    let project = made_up::project_on_index(wheel, &registry.host, None);
+    run(&project, "build")
+        .exits(1)
+        .says("IMGFORGE_DEBIAN_MIRROR");
 }
 
 #[test]

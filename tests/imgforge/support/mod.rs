@@ -3,6 +3,7 @@
 pub mod layout;
 pub mod made_up;
 pub mod memory_registry;
+pub mod own_index;
 pub mod remade;
 pub mod reports;
 pub mod running;

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Seek};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -68,5 +69,16 @@ impl Outcome {
             stdout: printed,
             stderr: said(),
         }
+    }
+}
+
+/// A test that a script starts in the background would hand on a SIGINT that is ignored.
+pub fn with_default_signals(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes one system call.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            Ok(())
+        })
     }
 }
