@@ -68,19 +68,19 @@ fn each_kind_of_layer_has_its_literal_key_and_its_needs() {
     assert_eq!(
         keys,
         [
-            "base adaff9ae0f8d",
-            "apt 35adf4e1aad7",
+            "base 19e977a2a673",
+            "apt c5f5d53f697e",
             "python 3470adda78e6",
             "cudnn 2c781bc03961",
             "tensorflow 60e1af905887",
             "bytecode python 2df3ccd34e3b",
             "bytecode tensorflow 990e4ac5b585",
-            "files op.cc 7c9baca9e4a8",
-            "links bf3af201924c",
-            "ops d744746e44c0",
-            "run 1 af4812a8e099",
-            "model 9e707c9d7306",
-            "app 5ed191c411e3"
+            "files op.cc bcd522065e19",
+            "links 54f7cd3962f9",
+            "ops e8b4ca443384",
+            "run 1 7219bcc413ca",
+            "model d1e163c4ae94",
+            "app 2f4607f2df6b"
         ]
     );
 

@@ -313,6 +313,7 @@ pub struct File {
     #[schemars(with = "Option<Version>")]
     pub owner: Option<User>,
     /// The mode of what is added, such as `"0750"`. Whoever may read a folder may enter it.
+    #[schemars(with = "Option<Version>")]
     pub mode: Option<Mode>,
     /// For a folder, as in `[app]`.
     #[serde(default)]

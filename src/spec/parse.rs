@@ -12,8 +12,8 @@ use super::Spec;
 use crate::util::error::{Failure, Place, Source};
 use crate::util::text::nearest;
 
-/// Tables whose numbers are versions or names, and so are taken as they are written.
-const AS_WRITTEN: [&str; 5] = ["stack", "base", "target", "image", "matrix"];
+/// Tables whose numbers are versions, names or modes, and so are taken as they are written.
+const AS_WRITTEN: [&str; 7] = ["stack", "base", "target", "image", "matrix", "app", "files"];
 
 pub(super) fn parse(source: &Arc<Source>) -> Result<Spec> {
     let text = &source.text;

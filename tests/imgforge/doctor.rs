@@ -105,9 +105,9 @@ fn a_fatal_line_is_quoted_unless_a_message_explains_it() {
 
 #[test]
 fn an_unknown_finding_has_its_line_and_hides_secrets() {
-    let log = "start\nValueError: bad https://me:secret@example.com/a?sig=secret\n";
+    let log = "start\nValueError: bad https://me:hunter2@example.com/a?sig=hunter2\n";
     let outcome = doctor(log, "--json").ok();
-    assert!(!outcome.stdout.contains("secret"), "{}", outcome.stdout);
+    assert!(!outcome.stdout.contains("hunter2"), "{}", outcome.stdout);
     let finding = &outcome.json()["findings"][0];
     assert_eq!(finding["id"], "unknown");
     assert_eq!(finding["severity"], "error");

@@ -49,7 +49,7 @@ fn one_lock_gives_one_literal_digest() {
             Outcome::of(command.env_remove("SOURCE_DATE_EPOCH"))
                 .ok()
                 .digest(),
-            "sha256:9f2ded5ec4d55addfbc88dd3e88c85e2c44f3e70c6d9f6178c3614fd6dbd3be5"
+            "sha256:3bff667e74d27f1a3b9acdf49408727f8ac7f4962b56307cd3f0adcdf14fd8a0"
         );
     }
 }

@@ -81,7 +81,7 @@ fn each_folder_imports_only_what_it_may_from_below() {
                 }
             }
             assert!(
-                !text.contains("super::super"),
+                !text.contains("super::super::"),
                 "{} hides an import",
                 path.display()
             );

@@ -48,8 +48,8 @@ fn an_ignored_file_goes_in_if_it_is_tracked_or_asked_for() {
 #[test]
 fn git_s_rules_hold_in_a_submodule_past_dockerignore_and_under_a_repository_that_ignores_all() {
     let project = made_up::project(Vec::new());
-    project.replace("source = \"app\"", "source = 'work/app'");
-    let script = "git init -q; echo '*' >.gitignore; mkdir -p work; mv app work; cd work/app
+    project.replace("source = \"app\"", "source = 'all/work/app'");
+    let script = "git init -q; echo '*' >.gitignore; mkdir -p all/work; mv app all/work; cd all/work/app
         git init -q lib; echo wandb >lib/.gitignore; mkdir lib/wandb data; touch lib/wandb/log lib/code.py data/a.csv
         echo '*.csv' >data/.gitignore; printf '*\\n!lib\\n!data\\n!main.py\\n' >.dockerignore";
     project.shell(script).ok();

@@ -26,7 +26,7 @@ impl Ignored {
         let mut places = folder.ancestors();
         if let Some(top) = places.find(|place| is_repository(place)) {
             let paths = ask(&top.join(".git"), top, folder)?;
-            if !paths.contains(folder) {
+            if !folder.ancestors().any(|place| paths.contains(place)) {
                 self.add(folder, paths);
                 return Ok(());
             }
@@ -64,7 +64,8 @@ impl Ignored {
 fn is_repository(folder: &Path) -> bool {
     let pointer = std::fs::read_to_string(folder.join(".git")).unwrap_or_default();
     let repository = pointer.strip_prefix("gitdir:").map_or(".git", str::trim);
-    folder.join(repository).join("HEAD").exists()
+    let has = |name| folder.join(repository).join(name).exists();
+    has("HEAD") && (has("objects") || has("commondir"))
 }
 
 /// The repository is named, since git does not search its way into one of another uid, as a CI
@@ -76,11 +77,15 @@ fn ask(repository: &Path, top: &Path, folder: &Path) -> Result<BTreeSet<PathBuf>
     arguments.extend(["-c", "core.fsmonitor=false", "ls-files", "-z"].map(OsString::from));
     arguments
         .extend(["--others", "--ignored", "--exclude-standard", "--directory"].map(OsString::from));
-    let output = git(folder, &arguments)?;
+    let mut only_here = OsString::from(":(literal)");
+    only_here.push(Path::new(".").join(folder.strip_prefix(top)?));
+    // git fails on a lone path that lies deep in an ignored folder. The second matches nothing.
+    arguments.extend(["--".into(), only_here, ".git".into()]);
+    let output = git(top, &arguments)?;
     let names = output
         .split(|byte| *byte == 0)
         .filter(|name| !name.is_empty());
-    let path = |name| folder.join(OsStr::from_bytes(name));
+    let path = |name| top.join(OsStr::from_bytes(name));
     Ok(names.map(path).collect())
 }
 
@@ -95,6 +100,7 @@ fn git(folder: &Path, arguments: &[OsString]) -> Result<Vec<u8>> {
     let mut git = Command::new("git");
     git.args(arguments).current_dir(folder);
     git.env_remove("GIT_DIR").env_remove("GIT_INDEX_FILE");
+    git.env_remove("GIT_LITERAL_PATHSPECS");
     let output = logged(&mut git)
         .output()
         .context("cannot run git")
