@@ -1,16 +1,22 @@
 //! A `[[run]]` step.
 
-use anyhow::{Context, Result};
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use regex::Regex;
 
 use super::Executor;
 use super::secrets::Secrets;
 use crate::layer::FileTree;
 use crate::plan::Step;
-use crate::runtime::{RunRequest, step_variables};
+use crate::runtime::{RunRequest, StepFailed, step_variables};
 use crate::spec::Run;
-use crate::util::error::Failure;
+use crate::util::error::{Failure, cause_of};
 use crate::util::image_paths::{CERTIFICATE_VARIABLES, CERTIFICATES};
 use crate::util::scripts;
+
+const ONE_USER: &str = "in the sandbox a step cannot become another user; \
+    do the work as root and `chown` the result, or add --runtime docker";
 
 impl Executor<'_> {
     /// The step's command, with its environment.
@@ -45,11 +51,23 @@ impl Executor<'_> {
         let runtime = sources.runtimes.get()?;
         let files = sources.fetcher.scheduler.compute(&step.name, None, |_| {
             let changes = request.changes(runtime, sources.store());
-            changes
-                .map_err(|error| secrets.hidden_in(error))
-                .context(failure)
+            changes.map_err(|error| {
+                if has_tried_another_user(&error) {
+                    failure.add_hint(ONE_USER.into());
+                }
+                secrets.hidden_in(error).context(failure)
+            })
         })?;
         secrets.refuse_in_files(&files, run)?;
         Ok(files)
     }
+}
+
+/// By the words of su, runuser, setpriv, sudo and Python.
+fn has_tried_another_user(error: &anyhow::Error) -> bool {
+    static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m)cannot set (groups|user id)|^su: |\bset(groups|(res|re|e)?[ug]id)\b")
+            .unwrap()
+    });
+    cause_of::<StepFailed>(error).is_some_and(|failed| REFUSAL.is_match(&failed.log))
 }

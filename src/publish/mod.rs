@@ -19,7 +19,7 @@ use crate::layer::{Compression, Layer};
 use crate::oci::{Image, Reference};
 use crate::registry::{Access, Attachment, Repository};
 use crate::util::digest::{DiffId, Digest};
-use crate::util::error::Failure;
+use crate::util::error::{ErrorKind, Failure, kind_of};
 use crate::util::events;
 use crate::util::parallel::{self, Permits};
 use crate::util::text::list;
@@ -94,6 +94,12 @@ impl<'a> Publisher<'a> {
         if !attachments.is_empty()
             && let Err(error) = self.attach(image, attachments)
         {
+            if kind_of(&error) != ErrorKind::Declined {
+                let failure = Failure::failed("cannot attach the evidence, so no tag has moved")
+                    .hints_from(&error)
+                    .hint("push again; or add --no-evidence, to go without it");
+                return Err(error.context(failure));
+            }
             // Some registries take images and nothing else.
             events::warn(format!(
                 "the image is up without its SBOM, provenance and report: {error:#}"

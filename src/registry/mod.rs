@@ -207,10 +207,14 @@ impl<'a> Repository<'a> {
             .as_str()
             .map(|message| format!(": {message}"))
             .unwrap_or_default();
-        let failure = Failure::failed(format!(
-            "cannot {doing} {}: the registry answered {status}{said}",
-            self.reference.name()
-        ));
+        let name = self.reference.name();
+        let message = format!("cannot {doing} {name}: the registry answered {status}{said}");
+        let may_pass = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS];
+        let is_final = status.is_client_error() && !may_pass.contains(&status);
+        let failure = match doing == PUSHING && is_final {
+            true => Failure::new(ErrorKind::Declined, message),
+            false => Failure::failed(message),
+        };
         let registry = &self.reference.registry;
         let actions = self.actions.replace(',', " and ");
         bail!(match status {

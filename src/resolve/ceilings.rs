@@ -33,6 +33,10 @@ pub(super) fn held_back(
     if ceilings.is_empty() || pypi::is_legacy(&lock.stack.python) {
         return Ok(Vec::new());
     }
+    let needs = attempt.survey.local_needs.lock().unwrap().clone();
+    request
+        .requirements
+        .extend(needs.iter().map(ToString::to_string));
     let newest = attempt.trial(&request)?.versions.unwrap_or_default();
     let line = |ceiling: &Ceiling| {
         let locked = locked_version(lock, ceiling).filter(|it| ceiling.allows(it))?;

@@ -26,6 +26,8 @@ pub enum ErrorKind {
     CacheDamaged,
     DiskFull,
     UntrustedCertificate,
+    /// A registry will not take what was pushed, however often it is asked.
+    Declined,
     /// Work that did not start, since another part of the build had failed.
     Cancelled,
     Other,

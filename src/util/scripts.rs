@@ -5,6 +5,7 @@ pub const CHANGES: &str = include_str!("../../templates/changes.sh");
 /// Runs its argument as a `[[run]]` step. If that leaves files in a folder of /root, as a library
 /// does with a model, /root is opened so that a job of any uid finds them.
 pub const RUN_STEP: &str = r#"baked() { ls -AR -I pip -I uv /root/*/ /root/.[!.]*/ 2>/dev/null | grep -v ':$' | grep . || true; }; before=$(baked); /bin/sh -ec "$1"; [ "$before" = "$(baked)" ] || chmod go+rx /root"#;
+pub const WITH_SECRETS: &str = include_str!("../../templates/with_secrets.sh");
 pub const COMPILE_BYTECODE: &str = include_str!("../../templates/compile_bytecode.py");
 pub const BUILD_OP: &str = include_str!("../../templates/build_op.py");
 pub const OPS_MODULE: &str = include_str!("../../templates/imgforge_ops.py");

@@ -83,8 +83,9 @@ fn its_order_of_use_survives_a_restore_that_gives_files_new_times() {
 #[ignore = "needs user namespaces, to mount a small disk"]
 fn it_gives_way_before_its_disk_is_full() {
     let project = project(Vec::new());
-    let script = "mkdir small; mount -t tmpfs -o size=30m none small
-        for turn in $(seq 20); do head -c 3000000 /dev/urandom >app/data; $0 --cache-dir small build; done";
+    let script =
+        "mkdir small; mount -t tmpfs -o size=30m none small; export IMGFORGE_CACHE_DIR=small
+        for turn in $(seq 20); do head -c 3000000 /dev/urandom >app/data; $0 build; done";
     let mut command = Command::new("unshare");
     command.args(["-rm", "sh", "-ec", script, PROGRAM]);
     Outcome::of(command.current_dir(project.path("")))

@@ -6,7 +6,7 @@ use crate::support::layout::Layout;
 use crate::support::made_up::{self, SITE};
 use crate::support::remade::on_debian;
 use crate::support::services::Loaded;
-use crate::support::{PROGRAM, Project, SMALL};
+use crate::support::{OLD, PROGRAM, Project};
 
 /// Makes the user `app`, who is also in the group `team`, and files of several kinds.
 const SET_UP: &str = "useradd -m -u 1500 app; groupadd team; usermod -aG team app
@@ -18,7 +18,7 @@ const SET_UP: &str = "useradd -m -u 1500 app; groupadd team; usermod -aG team ap
     cp /bin/true /roots/setuid; chmod 4755 /roots/setuid";
 
 /// Each job of `app`, and whether it is allowed.
-const JOBS: [(&str, bool); 24] = [
+const JOBS: [(&str, bool); 25] = [
     ("echo new >/own/new", true),
     (
         "mkdir -p /own/a/b && echo new >/own/a/b/c && rm -r /own/a",
@@ -39,6 +39,10 @@ const JOBS: [(&str, bool); 24] = [
     ("touch /roots/file", false),
     ("test -w /roots", false),
     ("cat /roots/file", true),
+    (
+        "python -c \"import socket; socket.socket().bind(('', 80))\"",
+        true,
+    ),
     ("cat /roots/secret", false),
     ("cat /etc/shadow", false),
     ("/roots/tool", false),
@@ -68,22 +72,18 @@ fn the_gate_and_docker_agree_on_what_a_user_may_do() {
     let image = Loaded::named("agreement");
     let load = format!("build --runtime sandbox --smoke none --load -t {}", image.0);
     project.run(&load).ok();
-    let commands = JOBS.map(|(job, _)| job);
+    let commands = JOBS.map(|(job, is_allowed)| match is_allowed {
+        true => job.to_owned(),
+        false => format!("! ({job})"),
+    });
     project.append(&format!("[smoke]\ncommands = {}\n", json!(commands)));
-    let gate = project.run("build --runtime sandbox --json").exits(4);
-    let report = gate.json();
-    let checks = report["checks"].as_array().unwrap().iter();
-    let statuses: Vec<_> = checks
-        .filter(|check| check["id"].as_str().unwrap().starts_with("command"))
-        .map(|check| check["status"] == "pass")
-        .collect();
-    assert_eq!(statuses.len(), JOBS.len(), "{report}");
+    let passed = format!("each of {} exited with 0", JOBS.len());
+    project.run("build --runtime sandbox").ok().says(&passed);
 
-    for ((job, is_allowed), at_the_gate) in JOBS.into_iter().zip(statuses) {
-        let job = shlex::try_quote(job).unwrap();
-        let docker = format!("docker run --rm --network none {} sh -c {job}", image.0);
-        let in_docker = project.shell(&docker).code == 0;
-        assert_eq!((at_the_gate, in_docker), (is_allowed, is_allowed), "{job}");
+    for command in commands {
+        let command = shlex::try_quote(&command).unwrap();
+        let docker = format!("docker run --rm --network none {} sh -c {command}", image.0);
+        assert_eq!(project.shell(&docker).code, 0, "{command}");
     }
 }
 
@@ -134,7 +134,7 @@ fn a_base_s_user_and_private_folder_outlast_a_step_that_writes_there() {
     layout.save();
 
     let project = Project::real(&format!(
-        "{SMALL}[base]\nimage = 'oci:{}'\n[[files]]\nsource = 'notes'\ndest = '/private/'\n{}",
+        "{OLD}[base]\nimage = 'oci:{}'\n[[files]]\nsource = 'notes'\ndest = '/private/'\n{}",
         base.path("out").display(),
         step("echo text >/private/file")
     ));
@@ -148,8 +148,8 @@ fn a_base_s_user_and_private_folder_outlast_a_step_that_writes_there() {
 #[test]
 #[ignore = "needs the package registries and a runtime"]
 fn slow_nginx_finds_the_folder_of_its_logs() {
-    let project = Project::small("[apt]\npackages = ['nginx-light']\n");
-    project.run("run --rm -- nginx -t").ok();
+    let project = Project::real(&format!("{OLD}[apt]\npackages = ['nginx-light']\n"));
+    project.run("run --rm --offline -- nginx -t").ok();
     project.run("build --smoke none -o oci:out").ok();
     assert!(!project.files("out").contains_key("var/log/dpkg.log"));
 }

@@ -1,7 +1,7 @@
 //! A package comes from where the project's files say, and the lock keeps no token of that place.
 
 use crate::support::made_up::{self, publish, wheel};
-use crate::support::own_index::{self, release, requiring};
+use crate::support::own_index::{release, requiring};
 use crate::support::remade::unique_comment;
 use crate::support::services::Server;
 use crate::support::{CPU, Outcome, Project, sha256};
@@ -113,7 +113,7 @@ fn a_new_wheel_among_the_links_makes_the_lock_stale() {
     project.run("lock --check").ok();
     let (file, bytes) = private_wheel("toolz", "0.0.1");
     project.write(format!("wheels/{file}"), &bytes);
-    project.run("lock --check").exits(3);
+    project.run("lock --check").exits(1).says("stale");
     project.run("lock").ok();
     assert!(project.read("spec.lock").contains(&sha256(bytes)));
 }
@@ -192,7 +192,7 @@ fn a_change_to_a_local_project_s_file_of_requirements_makes_the_lock_stale() {
     project.write("mine/code.py", "");
     project.run("lock --check").ok();
     project.write("mine/requirements/base.txt", "six\ntoolz\n");
-    project.run("lock --check").exits(3);
+    project.run("lock --check").exits(1).says("stale");
     project.run("lock").ok();
     assert!(project.locked().contains_key("toolz"));
 }
@@ -211,10 +211,8 @@ fn a_comment_in_latin_1_is_passed_over() {
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn the_log_of_a_failed_sdist_outlasts_the_cache_s_tidying() {
-    let mut project = own_index::project("");
-    project.cache = project.path("../cache");
-    project.append("packages = ['./broken-1.tar.gz']\n");
+fn slow_the_log_of_a_failed_sdist_outlasts_the_cache_s_tidying() {
+    let project = Project::new(&format!("{CPU}[pip]\npackages = ['./broken-1.tar.gz']\n"));
     let backend = "print('a line\\n' * 200)\nraise SystemExit('the first cause')\n";
     let pyproject =
         "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']\n";

@@ -82,6 +82,32 @@ fn as_on_quay_a_staged_image_gets_a_tag_that_keeps_it() {
     assert_eq!(registry.tags("a"), [format!("staged-{}", &digest[7..19])]);
 }
 
+/// Pushes to a registry that takes the image, and answers so for any other manifest.
+fn push_with_evidence_answered(status: u16) -> (Outcome, Vec<String>) {
+    let (project, registry) = (project(Vec::new()), MemoryRegistry::start());
+    let digest = project.run("build --json").ok().digest();
+    registry.always(Conduct::Reply(reply(status, &[], "")), move |request| {
+        let is_by_digest = request.method == "PUT" && request.url.contains("/manifests/sha256:");
+        is_by_digest && !request.url.ends_with(&digest)
+    });
+    let pushed = project.run(&format!("build --push --tag {}/a:1", registry.host));
+    (pushed, registry.tags("a"))
+}
+
+#[test]
+fn a_registry_that_takes_only_images_gets_the_image() {
+    let (pushed, tags) = push_with_evidence_answered(400);
+    pushed.ok().says("without its SBOM");
+    assert_eq!(tags, ["1"]);
+}
+
+#[test]
+fn no_tag_moves_when_the_evidence_is_lost_to_an_outage() {
+    let (pushed, tags) = push_with_evidence_answered(502);
+    pushed.exits(1).says("no tag has moved");
+    assert!(tags.is_empty());
+}
+
 #[test]
 fn a_repository_that_must_be_made_first_is_named() {
     let (project, registry) = (project(Vec::new()), MemoryRegistry::start());

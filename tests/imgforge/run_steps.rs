@@ -34,6 +34,22 @@ fn a_step_that_removes_find_fails() {
     assert_fails_for_want_of_find(&project);
 }
 
+#[test]
+#[ignore = "needs the package registries, the sandbox and Docker"]
+fn a_step_that_becomes_another_user_is_sent_to_an_engine() {
+    let project = on_debian(made_up::project(Vec::new()), Vec::new());
+    add_step(
+        &project,
+        "useradd -m -u 1500 app; su app -c \"touch ~/own\"",
+    );
+    project
+        .run("build --runtime sandbox")
+        .exits(1)
+        .says("add --runtime docker");
+    project.run("build --runtime docker -o oci:out").ok();
+    assert_eq!(project.files("out")["home/app/own"].1, 1500);
+}
+
 fn assert_32_bit_calls_work_in(runtime: &str) {
     let project = on_debian(made_up::project(Vec::new()), Vec::new());
     let source = fixture("calls32.c");

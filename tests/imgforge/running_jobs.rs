@@ -71,7 +71,7 @@ sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     let cache = project.cache.display();
     for runtime in RUNTIMES {
         let line = format!(
-            "python3 typist.py '{PROGRAM}' --cache-dir '{cache}' run --runtime {runtime} -- \
+            "IMGFORGE_CACHE_DIR='{cache}' python3 typist.py '{PROGRAM}' run --runtime {runtime} -- \
              python -ic 'print(\"rea\" + \"dy\")'"
         );
         project.shell(&line).exits(42);
@@ -111,8 +111,8 @@ fn a_mount_s_options_mean_what_they_mean_to_docker() {
                 "run --runtime {runtime} -v {mount} -- touch /data/new"
             ))
         };
-        run("./data:/data:ro,Z").exits(1).says("Read-only");
         run("./data:/data:z").ok();
+        run("./data:/data:ro,Z").exits(1).says("Read-only");
         assert!(project.path("data/new").exists());
         assert!(!project.path(".imgforge").exists());
         run("./data:/data:fast")

@@ -257,14 +257,8 @@ fn reading_secrets(names: &[String]) -> Vec<String> {
     if names.is_empty() {
         return Vec::new();
     }
-    let assignment = |name: &String| format!(r#""{name}=$(cat /run/secrets/{name})" "#);
-    let assignments: String = names.iter().map(assignment).collect();
-    let check = |name: &String| {
-        format!("[ -s /run/secrets/{name} ] || {{ echo {name} is empty; exit 1; }}; ")
-    };
-    let checks: String = names.iter().map(check).collect();
-    let script = format!(r#"{checks}exec env {assignments}"$@""#);
-    ["/bin/sh", "-ec", &script, "sh"].map(String::from).into()
+    let start = ["/bin/sh", "-ec", scripts::WITH_SECRETS, "sh"].map(String::from);
+    [&start, names, &["--".into()]].concat()
 }
 
 /// Empties a context that `render` wrote, and refuses any other folder that is in use.

@@ -86,6 +86,8 @@ fn list(request: &RunRequest, user: &Account, root: &Path) -> Vec<OsString> {
         &"--cap-drop",
         &"ALL",
     ]);
+    // As in Docker, where a server may have port 80. It holds only in a network of the job's own.
+    add(&[&"--cap-add", &"CAP_NET_BIND_SERVICE"]);
     if uid == "0" {
         add(&[
             &"--cap-add",
