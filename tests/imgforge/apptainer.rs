@@ -72,7 +72,14 @@ fn a_sif_has_the_image_s_files_and_settings_and_the_same_bytes_each_time() {
         use std::os::unix::fs::PermissionsExt;
         let own = project.path("tree").join(path);
         let metadata = own.symlink_metadata().unwrap();
-        assert_eq!(metadata.permissions().mode() & 0o7777, *mode, "{path}");
+        // Apptainer runs a job as whoever starts it, so all is open to them.
+        let open = match mode {
+            0o1777 => 0o1777,
+            _ if metadata.is_symlink() => 0o777,
+            _ if mode & 0o100 != 0 => 0o755,
+            _ => 0o644,
+        };
+        assert_eq!(metadata.permissions().mode() & 0o7777, open, "{path}");
         if metadata.is_symlink() {
             assert_eq!(own.read_link().unwrap().to_str().unwrap(), content);
         } else if metadata.is_file() {

@@ -3,6 +3,7 @@
 mod attached;
 mod caller;
 mod calls;
+mod network;
 mod options;
 mod overlay;
 mod owners;
@@ -59,11 +60,11 @@ impl Sandbox {
             "--proc",
             "/proc",
             "--unshare-pid",
-            "--unshare-net",
         ]);
         let scratch = store.scratch()?;
         trial.arg(&sandbox.bubblewrap).arg("--version");
         let _supervisor = enter(&mut trial, store, &scratch, &[], &[])?;
+        network::isolate(&mut trial);
         let output = logged(&mut trial).output()?;
         ensure!(
             output.status.success(),
@@ -90,6 +91,9 @@ impl Runtime for Sandbox {
         let scratch = self.store.scratch()?;
         let mut command = Command::new(&self.bubblewrap);
         let supervisor = enter(&mut command, &self.store, &scratch, rootfs.trees(), &topics)?;
+        if !request.network {
+            network::isolate(&mut command);
+        }
         options::pass(&mut command, request, &user, scratch.path())?;
         let mut inputs = request.inputs.clone();
         if request.attached {

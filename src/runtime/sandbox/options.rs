@@ -70,9 +70,6 @@ fn list(request: &RunRequest, user: &Account, root: &Path) -> Vec<OsString> {
         &"imgforge",
         &"--die-with-parent",
     ]);
-    if !request.network {
-        add(&[&"--unshare-net"]);
-    }
     if !shares_terminal(request) {
         add(&[&"--new-session"]);
     }
@@ -86,8 +83,6 @@ fn list(request: &RunRequest, user: &Account, root: &Path) -> Vec<OsString> {
         &"--cap-drop",
         &"ALL",
     ]);
-    // As in Docker, where a server may have port 80. It holds only in a network of the job's own.
-    add(&[&"--cap-add", &"CAP_NET_BIND_SERVICE"]);
     if uid == "0" {
         add(&[
             &"--cap-add",
