@@ -17,13 +17,14 @@ mod checks;
 mod cli;
 mod compat;
 mod doctor;
-mod draft;
 mod execute;
 mod export;
 mod fetch;
 mod gate;
 mod images;
+mod init;
 mod jobs;
+mod knowledge;
 mod layer;
 mod lockfile;
 mod net;
@@ -32,8 +33,10 @@ mod packages;
 mod pipeline;
 mod plan;
 mod probe;
+mod project;
 mod publish;
 mod registry;
+mod remedy;
 mod resolve;
 mod runtime;
 mod spec;
@@ -49,5 +52,7 @@ pub use pipeline::{
 pub use probe::Verdict;
 pub use spec::{Level, Spec};
 pub use util::error::{ErrorKind, describe, kind_of};
+/// A build's progress, notes and warnings. Only the first listener of a process is kept.
+pub use util::events::{Event, listen};
 /// Removes the containers and Jobs of builds in progress, for a caller's own signal handler.
 pub use util::interrupt::clean_up;

@@ -8,7 +8,7 @@ use super::{CheckRequest, Findings};
 use crate::compat::CompatTable;
 use crate::probe::{self, Check};
 use crate::spec::Level;
-use crate::store::{CacheKey, KeyInputs, Store};
+use crate::store::{CacheKey, KeyInputs, Store, key_inputs};
 use crate::util::digest::Digest;
 use crate::util::text::list;
 
@@ -26,14 +26,7 @@ struct TestOf {
     image: Digest,
 }
 
-impl KeyInputs for TestOf {
-    const VERSION: u32 = 3;
-    type Value = LastTest;
-
-    fn hashed(&self) -> impl Serialize {
-        ("smoke", env!("CARGO_PKG_VERSION"), self.image)
-    }
-}
+key_inputs!(TestOf => LastTest, version 3, |it| (env!("CARGO_PKG_VERSION"), it.image));
 
 /// A hash of all but the image that the static and cpu stages depend on.
 pub fn conditions(table: &CompatTable, request: CheckRequest) -> Digest {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::flags::Global;
-use crate::draft::{Draft, draft};
+use crate::init::{Draft, draft};
 use crate::util::error::Failure;
 
 #[derive(clap::Args)]

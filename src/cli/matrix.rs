@@ -50,7 +50,7 @@ impl Matrix {
             Format::Gitlab => {
                 let names: Vec<&Value> = variants.iter().map(|variant| &variant["name"]).collect();
                 let job = json!({ "parallel": { "matrix": [{ "IMGFORGE_ONLY": names }] } });
-                let text = serde_yaml::to_string(&json!({ ".imgforge-matrix": job }))?;
+                let text = yaml_serde::to_string(&json!({ ".imgforge-matrix": job }))?;
                 say!("{}", text.trim_end());
             }
         }

@@ -15,7 +15,7 @@ pub fn read(path: &Path) -> Result<Value> {
             .hint("start it with `spec:`, as in a Pod")
     };
     let given: Value =
-        serde_yaml::from_str(&read_text(path)?).map_err(|error| bad(error.to_string()))?;
+        yaml_serde::from_str(&read_text(path)?).map_err(|error| bad(error.to_string()))?;
     let given = given.get("template").unwrap_or(&given);
     ensure!(given["spec"].is_object(), bad("it has no spec".into()));
     Ok(json!({ "metadata": given["metadata"], "spec": given["spec"] }))

@@ -3,9 +3,10 @@
 use std::fmt;
 
 use pep440_rs::{Version, VersionSpecifier};
-use pep508_rs::{PackageName, Requirement, VersionOrUrl};
+use pep508_rs::{PackageName, Requirement};
 
 use super::CompatTable;
+use crate::util::names::within;
 use crate::util::version::{Dotted, minor_of};
 
 /// The newest minor of a package with which a minor of TensorFlow has passed the gate.
@@ -25,13 +26,7 @@ impl Ceiling {
     pub fn bound(&self) -> Requirement {
         let next = Dotted::new(self.minor.major(), self.minor.minor() + 1);
         let below = VersionSpecifier::less_than_version(next.as_release());
-        Requirement {
-            name: self.name.clone(),
-            extras: Vec::new(),
-            version_or_url: Some(VersionOrUrl::VersionSpecifier(below.into())),
-            marker: Default::default(),
-            origin: None,
-        }
+        within(self.name.clone(), below)
     }
 }
 

@@ -4,10 +4,14 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use pep508_rs::Requirement;
 
+use super::rules::forbids;
 use super::solve::{Candidate, Line, Problem};
 use super::{CudaWanted, Fit, Rule, clash};
+use crate::remedy::{Edit, Remedy, Setting};
 use crate::util::error::{Failure, Place};
+use crate::util::names::{exactly, known};
 use crate::util::text::list;
 use crate::util::version::{Dotted, minor_of};
 
@@ -39,7 +43,7 @@ pub(super) fn refuse(problem: &Problem) -> Result<Failure> {
         return Ok(unknown_release(problem));
     }
     let mut failure = Failure::unsatisfiable(headline(problem, &conflict));
-    let mut ways_out = changes(problem, &all, example);
+    failure.remedies = remedies(problem, &all, example);
     let mut ways_on = None;
     for line in &conflict {
         let is_broken = broken.iter().any(|other| touches(other, line));
@@ -52,14 +56,9 @@ pub(super) fn refuse(problem: &Problem) -> Result<Failure> {
         failure = failure.at(place, label);
         if let Some(rule) = rule {
             ways_on = ways_on.or(rule.ways_on.as_ref());
-            ways_out.push(format!(
-                "allow = [\"{}\"] to go on at your own risk",
-                rule.name
-            ));
+            failure = failure.remedy(Remedy(vec![Edit::Allow(rule.name.clone())]));
         }
     }
-    ways_out.dedup();
-    failure = failure.hint(format!("use {}", ways_out.join(", or ")));
     if let Some(ways_on) = ways_on {
         failure = failure.hint(ways_on);
     }
@@ -340,7 +339,7 @@ fn why_not_cuda(
 
 /// For each smallest set of lines whose change would solve the spec, the nearest values to give
 /// them.
-fn changes(problem: &Problem, all: &[Judged], example: &Candidate) -> Vec<String> {
+fn remedies(problem: &Problem, all: &[Judged], example: &Candidate) -> Vec<Remedy> {
     let fewest = all
         .iter()
         .map(|(_, broken)| broken.len())
@@ -364,50 +363,54 @@ fn changes(problem: &Problem, all: &[Judged], example: &Candidate) -> Vec<String
             .filter(|(_, broken)| broken == lines)
             .map(|(candidate, _)| candidate);
         let stack = stacks.min_by_key(|candidate| (number(candidate) - number(example)).abs())?;
-        let settings: Vec<String> = lines
-            .iter()
-            .map(|line| setting(problem, stack, *line))
-            .collect();
-        Some(settings.join(" and "))
+        let edits = lines.iter().map(|line| edit(problem, stack, *line));
+        Some(Remedy(edits.collect()))
     };
     kinds.into_iter().take(4).filter_map(nearest).collect()
 }
 
 /// What `line` must become for `stack` to be the solution.
-fn setting(problem: &Problem, stack: &Candidate, line: Line) -> String {
+fn edit(problem: &Problem, stack: &Candidate, line: Line) -> Edit {
     let version = &stack.release.version;
     let is_last_patch = problem.releases().all(|(_, other)| {
         other.version <= *version || minor_of(&other.version) != minor_of(version)
     });
+    let set = |setting, value: &dyn ToString| Edit::Set(setting, value.to_string());
+    let wants = problem.wants;
     match (line, stack.gpu) {
-        (Line::TensorFlow, _) if is_last_patch => format!("tensorflow = \"{}\"", minor_of(version)),
-        (Line::TensorFlow, _) => format!("tensorflow = \"{version}\""),
-        (Line::Python, _) => format!("python = \"{}\"", stack.python),
-        (Line::Cuda, None) => "cuda = \"none\"".to_owned(),
-        (Line::Cuda, Some(gpu)) => format!("cuda = \"{}\"", gpu.toolkit.version),
-        (Line::Cudnn, Some(gpu)) => format!("cudnn = \"{}\"", gpu.cudnn),
-        (Line::CudaFrom, Some(gpu)) => format!("cuda-from = \"{}\"", gpu.from),
-        (Line::Driver, Some(gpu)) => format!("driver = \"{}\"", gpu.toolkit.driver),
-        (Line::GpuAndDriver(_), Some(gpu)) => format!("driver = \"{}\"", gpu.toolkit.ptx_driver),
-        (Line::Pin(index), _) if let Some(bound) = bound_on(problem, stack, index) => {
-            format!("overrides = [\"{bound}\"] in [pip]")
+        (Line::TensorFlow, _) if is_last_patch => set(Setting::TensorFlow, &minor_of(version)),
+        (Line::TensorFlow, _) => set(Setting::TensorFlow, version),
+        (Line::Python, _) => set(Setting::Python, stack.python),
+        (Line::Cuda, None) => set(Setting::Cuda, &"none"),
+        (Line::Cuda, Some(gpu)) => set(Setting::Cuda, &gpu.toolkit.version),
+        (Line::Cudnn, Some(gpu)) => set(Setting::Cudnn, gpu.cudnn),
+        (Line::CudaFrom, Some(gpu)) => set(Setting::CudaFrom, &gpu.from),
+        (Line::Driver, Some(gpu)) => set(Setting::Driver, &gpu.toolkit.driver),
+        (Line::GpuAndDriver(_), Some(gpu)) => set(Setting::Driver, &gpu.toolkit.ptx_driver),
+        (Line::Cudnn, None) => Edit::Unset(Setting::Cudnn),
+        (Line::CudaFrom, None) => Edit::Unset(Setting::CudaFrom),
+        (Line::Driver, None) => Edit::Unset(Setting::Driver),
+        (Line::Gpu(index) | Line::GpuAndDriver(index), _) => {
+            Edit::RemoveGpu(wants.gpus[index].value.0.clone())
         }
-        (line, _) => format!("a spec without {}", describe(problem, line).0),
+        (Line::Pin(index), _) => match bound_on(problem, stack, index) {
+            Some(bound) => Edit::Override(bound),
+            None => Edit::RemovePackage(wants.pins[index].value.name.clone()),
+        },
     }
 }
 
 /// What a pin must become for `stack`, unless the package cannot be there at all.
-fn bound_on(problem: &Problem, stack: &Candidate, index: usize) -> Option<String> {
+fn bound_on(problem: &Problem, stack: &Candidate, index: usize) -> Option<Requirement> {
     let Candidate {
         series, release, ..
     } = stack;
     let pin = &problem.wants.pins[index].value;
     if problem.table.is_tensorflow(pin) {
-        return Some(format!("tensorflow=={}", release.version));
+        return Some(exactly(known("tensorflow"), release.version.clone()));
     }
     let rules = problem.rules(release, false);
     let bounds = rules.flat_map(|rule| rule.bounds(problem.table, series, &release.version));
     let against = bounds.flatten().filter(|bound| clash(pin, bound));
-    let bound = against.last()?.to_string();
-    (!bound.ends_with("<0")).then_some(bound)
+    against.last().filter(|bound| !forbids(bound))
 }

@@ -162,6 +162,11 @@ pub fn clash(pin: &Requirement, bound: &Requirement) -> bool {
         && pinned().is_disjoint(&versions(bound))
 }
 
+/// Whether no version meets the bound.
+pub fn forbids(bound: &Requirement) -> bool {
+    versions(bound).is_disjoint(&Ranges::higher_than(Version::new([0])))
+}
+
 fn versions(requirement: &Requirement) -> Ranges<Version> {
     match &requirement.version_or_url {
         Some(VersionOrUrl::VersionSpecifier(specifiers)) => Ranges::from(specifiers.clone()),

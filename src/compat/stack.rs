@@ -46,18 +46,15 @@ pub struct Needs {
     pub libraries: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display,
+)]
+#[display(rename_all = "kebab-case")]
 #[serde(rename_all = "lowercase")]
 pub enum CudaFrom {
     Pip,
     Conda,
     Base,
-}
-
-impl fmt::Display for CudaFrom {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
 }
 
 impl fmt::Display for Stack {

@@ -1,6 +1,5 @@
 //! What the solver is asked for.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
@@ -14,13 +13,14 @@ use crate::util::error::Place;
 use crate::util::version::Dotted;
 
 /// A value, and where the spec gives it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, derive_more::Display)]
+#[display("{value}")]
 pub struct Given<T> {
     pub value: T,
     pub place: Place,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Wants {
     pub tensorflow: Given<Releases>,
     /// What a wheel that is not in the compatibility table says of itself. It is then the only
@@ -61,13 +61,16 @@ impl Limits {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, derive_more::Display)]
 #[serde(try_from = "String")]
 pub enum Releases {
+    #[default]
+    #[display("latest")]
     Latest,
     /// `2.20` is any patch of it, and `2.20.0` that one alone.
     Version(Version),
     Range(VersionSpecifiers),
+    #[display("{}", _0.display())]
     Wheel(PathBuf),
 }
 
@@ -109,20 +112,10 @@ impl TryFrom<String> for Releases {
     }
 }
 
-impl fmt::Display for Releases {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Latest => f.write_str("latest"),
-            Self::Version(version) => version.fmt(f),
-            Self::Range(range) => range.fmt(f),
-            Self::Wheel(path) => path.display().fmt(f),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, derive_more::Display)]
 #[serde(try_from = "String")]
 pub enum CudaWanted {
+    #[display("none")]
     None,
     Version(Dotted),
 }
@@ -137,14 +130,5 @@ impl TryFrom<String> for CudaWanted {
         text.parse()
             .map(Self::Version)
             .map_err(|error| anyhow!("{error}\nwrite \"12.5\", or \"none\" for a CPU image"))
-    }
-}
-
-impl fmt::Display for CudaWanted {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::None => f.write_str("none"),
-            Self::Version(version) => version.fmt(f),
-        }
     }
 }

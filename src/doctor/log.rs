@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, Read};
-use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
-use regex::{Captures, Regex};
+use lazy_regex::regex;
+use regex::Captures;
 
 use super::Finding;
 use super::fatal::Fatal;
@@ -89,16 +89,14 @@ fn read(mut log: impl BufRead) -> Result<Seen> {
 /// Undoes what platforms do to a line: JSON's escapes, colour codes, which SageMaker writes with
 /// `#033`, and the no-break spaces of a web console.
 fn plain(line: &str) -> Cow<'_, str> {
-    static ESCAPE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"\\(?:u[0-9a-fA-F]{4}|["\\/nrt])"#).unwrap());
-    static COLOUR: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?:\x1b|#033)\[[0-9;]*[A-Za-z]").unwrap());
+    let escape = regex!(r#"\\(?:u[0-9a-fA-F]{4}|["\\/nrt])"#);
+    let colour = regex!(r"(?:\x1b|#033)\[[0-9;]*[A-Za-z]");
     let unescape = |found: &Captures| {
         serde_json::from_str::<String>(&format!("\"{}\"", &found[0])).unwrap_or_default()
     };
-    let plain = match ESCAPE.replace_all(line, unescape) {
-        Cow::Borrowed(line) => COLOUR.replace_all(line, ""),
-        Cow::Owned(line) => COLOUR.replace_all(&line, "").into_owned().into(),
+    let plain = match escape.replace_all(line, unescape) {
+        Cow::Borrowed(line) => colour.replace_all(line, ""),
+        Cow::Owned(line) => colour.replace_all(&line, "").into_owned().into(),
     };
     if plain.contains('\u{a0}') {
         plain.replace('\u{a0}', " ").into()

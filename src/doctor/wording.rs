@@ -1,9 +1,7 @@
 //! Puts a log's own values into the words of a finding.
 
-use std::collections::BTreeMap;
-use std::sync::LazyLock;
-
-use regex::{Captures, Regex};
+use lazy_regex::regex;
+use regex::Captures;
 
 use crate::util::text::{list, redact};
 
@@ -12,8 +10,7 @@ const MAX_QUOTE: usize = 300;
 
 /// Fills the placeholders that `messages.toml` describes. `matches` has the groups of each match.
 pub fn fill(text: &str, matches: &[Vec<String>]) -> String {
-    static PLACEHOLDER: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\{(all|[1-9])(?::([a-z]+))?\}").unwrap());
+    let placeholder_pattern = regex!(r"\{(all|[1-9])(?::([a-z]+))?\}");
     let value = |placeholder: &Captures| {
         let groups: Vec<&String> = match placeholder[1].parse::<usize>() {
             Ok(number) => Vec::from_iter(matches.first().and_then(|groups| groups.get(number - 1))),
@@ -34,18 +31,17 @@ pub fn fill(text: &str, matches: &[Vec<String>]) -> String {
         }
         list(values)
     };
-    PLACEHOLDER.replace_all(text, value).into_owned()
+    placeholder_pattern.replace_all(text, value).into_owned()
 }
 
 /// A log's words, short and safe to show: a URL loses its credentials and the values of its query,
 /// where a signed one has its signature.
 pub fn quote(text: &str) -> String {
-    static QUERY: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"((?:://|url: /)[^\s"'?]*\?)([^\s"']+)"#).unwrap());
-    static VALUE: LazyLock<Regex> = LazyLock::new(|| Regex::new("=[^&]+").unwrap());
-    let star = |url: &Captures| format!("{}{}", &url[1], VALUE.replace_all(&url[2], "=***"));
+    let query = regex!(r#"((?:://|url: /)[^\s"'?]*\?)([^\s"']+)"#);
+    let value = regex!("=[^&]+");
+    let star = |url: &Captures| format!("{}{}", &url[1], value.replace_all(&url[2], "=***"));
     let text = redact(text.trim());
-    let text = QUERY.replace_all(&text, star);
+    let text = query.replace_all(&text, star);
     let mut characters = text.chars().map(|c| if c.is_control() { ' ' } else { c });
     let mut quote: String = characters.by_ref().take(MAX_QUOTE).collect();
     if characters.next().is_some() {
@@ -74,13 +70,6 @@ fn cuda_version(text: &str) -> String {
 
 /// The name to install a module by.
 fn distribution(module: &str) -> String {
-    static DISTRIBUTIONS: LazyLock<BTreeMap<String, String>> = LazyLock::new(|| {
-        serde_json::from_str(include_str!("../../templates/probe/modules.json"))
-            .expect("our map of modules is valid")
-    });
-    let mut parents = std::iter::successors(Some(module), |name| Some(name.rsplit_once('.')?.0));
-    match parents.find_map(|name| DISTRIBUTIONS.get(name)) {
-        Some(distribution) => distribution.clone(),
-        None => module.replace(['_', '.'], "-"),
-    }
+    let known = crate::knowledge::package_of_module(module);
+    known.map_or(module.replace(['_', '.'], "-"), |name| name.to_string())
 }

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use serde::Serialize;
 
 use super::Executor;
 use crate::layer::{FileTree, LayerKey};
 use crate::packages::pypi;
 use crate::plan::{Action, Step, StepId};
-use crate::store::KeyInputs;
+use crate::store::{KeyInputs, key_inputs};
 use crate::util::parallel;
 use crate::util::scheduler::DOWNLOADS;
 
@@ -21,14 +20,7 @@ struct ListingOf {
     layer: LayerKey,
 }
 
-impl KeyInputs for ListingOf {
-    const VERSION: u32 = 1;
-    type Value = Listing;
-
-    fn hashed(&self) -> impl Serialize {
-        ("listing", self.layer)
-    }
-}
+key_inputs!(ListingOf => Listing, version 1, |it| it.layer);
 
 impl Executor<'_> {
     pub(super) fn listing(&self, id: StepId) -> Result<Listing> {

@@ -1,9 +1,7 @@
 //! A `[[run]]` step.
 
-use std::sync::LazyLock;
-
 use anyhow::Result;
-use regex::Regex;
+use lazy_regex::regex;
 
 use super::Executor;
 use super::secrets::Secrets;
@@ -65,9 +63,7 @@ impl Executor<'_> {
 
 /// By the words of su, runuser, setpriv, sudo and Python.
 fn has_tried_another_user(error: &anyhow::Error) -> bool {
-    static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?m)cannot set (groups|user id)|^su: |\bset(groups|(res|re|e)?[ug]id)\b")
-            .unwrap()
-    });
-    cause_of::<StepFailed>(error).is_some_and(|failed| REFUSAL.is_match(&failed.log))
+    let refusal =
+        regex!(r"(?m)cannot set (groups|user id)|^su: |\bset(groups|(res|re|e)?[ug]id)\b");
+    cause_of::<StepFailed>(error).is_some_and(|failed| refusal.is_match(&failed.log))
 }

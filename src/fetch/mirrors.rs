@@ -7,11 +7,11 @@ use rattler_conda_types::{Channel, ChannelConfig};
 use url::Url;
 
 use super::apt_sources::{archives_in, security_beside};
-use super::limits::FileLimits;
 use super::private::PrivateIndex;
 use crate::layer::folder::Rules;
 use crate::net::{under, with_credentials_of};
-use crate::spec::{Origin, Pin, Spec, WebUrl};
+use crate::project::{Origin, PackageSources, Pin};
+use crate::spec::{Spec, WebUrl};
 use crate::util::url_secrets;
 use crate::util::urls::without_credentials;
 
@@ -28,7 +28,8 @@ pub struct Mirrors {
     /// Debian's main archive and its security archive.
     pub debian: Option<[Url; 2]>,
     pub private: Vec<PrivateIndex>,
-    pub limits: FileLimits,
+    /// What the project's files say of where its Python packages may come from.
+    pub limits: PackageSources,
     /// Other URLs of the spec, for their credentials.
     pub others: Vec<Url>,
 }
@@ -73,7 +74,10 @@ impl Mirrors {
             .flat_map(|spec| &spec.pip.extra_index_urls)
             .map(|url| url.0.clone())
             .collect();
-        extra_indexes.extend(spec.iter().flat_map(|spec| spec.pins.extra_indexes.clone()));
+        extra_indexes.extend(
+            spec.iter()
+                .flat_map(|spec| spec.pins.sources.extra_indexes.clone()),
+        );
         extra_indexes.extend(index_setting(
             "extra-index-url",
             &["UV_INDEX", "UV_EXTRA_INDEX_URL"],
@@ -83,14 +87,14 @@ impl Mirrors {
             urls("IMGFORGE_DEBIAN_MIRROR", variable("IMGFORGE_DEBIAN_MIRROR"))?.pop();
         let debian = own(|spec| &spec.base.mirror).or(debian_setting);
         let mirrors = Self {
-            limits: spec.map(FileLimits::of).unwrap_or_default(),
+            limits: spec.map(|it| it.pins.sources.clone()).unwrap_or_default(),
             folder: spec.map_or(".".as_ref(), Spec::folder).to_owned(),
             source_rules: spec
                 .map(Spec::source_rules)
                 .transpose()?
                 .unwrap_or_default(),
             index: own(|spec| &spec.pip.index_url)
-                .or(spec.and_then(|spec| spec.pins.index.clone()))
+                .or(spec.and_then(|spec| spec.pins.sources.index.clone()))
                 .or(index),
             private: spec
                 .iter()
@@ -113,7 +117,9 @@ impl Mirrors {
         let private = self.private.iter().map(|index| &index.settings.url.0);
         let indexes = self.index.iter().chain(&self.extra_indexes).chain(private);
         let archives = self.debian.iter().flatten().chain([&self.conda]);
-        indexes.chain(self.limits.link_pages()).chain(archives)
+        indexes
+            .chain(self.limits.find_links.iter().filter_map(Origin::url))
+            .chain(archives)
     }
 }
 
@@ -125,18 +131,13 @@ fn other_urls(spec: &Spec) -> Vec<Url> {
         } => Some(url.clone()),
         _ => None,
     });
-    let locked = spec.pins.locked_files.values().flatten();
+    let locked = spec.pins.sources.locked_files.values().flatten();
     let links = locked
         .filter_map(|file| file.origin.as_ref())
-        .chain(&spec.pins.find_links);
+        .chain(&spec.pins.sources.find_links);
     let links = links.filter_map(|link| link.url().cloned());
-    spec.apt
-        .sources
-        .iter()
-        .map(|source| source.url.0.clone())
-        .chain(direct)
-        .chain(links)
-        .collect()
+    let archives = spec.apt.sources.iter().map(|source| source.url.0.clone());
+    archives.chain(direct).chain(links).collect()
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -236,8 +237,8 @@ fn conda_forge() -> Result<Url> {
         "/etc/conda/.condarc".into(),
     ];
     let from_file = |path: PathBuf| {
-        let settings: serde_yaml::Value =
-            serde_yaml::from_str(&std::fs::read_to_string(path).ok()?).ok()?;
+        let settings: yaml_serde::Value =
+            yaml_serde::from_str(&std::fs::read_to_string(path).ok()?).ok()?;
         Some(
             settings["custom_channels"]["conda-forge"]
                 .as_str()

@@ -1,7 +1,6 @@
 //! Brings files into the store, from whichever mirror has them.
 
 mod apt_sources;
-mod limits;
 mod mirrors;
 mod private;
 

@@ -27,8 +27,11 @@ impl PrivateIndex {
         }
     }
 
-    pub fn packages(&self) -> impl Iterator<Item = String> {
-        self.settings.packages.iter().map(|name| normalise(name))
+    pub fn packages(&self) -> impl Iterator<Item = pep508_rs::PackageName> {
+        self.settings
+            .packages
+            .iter()
+            .filter_map(|name| name.parse().ok())
     }
 
     pub fn url(&self) -> &Url {
@@ -50,14 +53,11 @@ impl PrivateIndex {
             )
             .filter(|name| !name.is_empty());
             // Google's keyring backend knows this name, and an index that takes a token takes any.
-            let user = variable("USERNAME").or(own).unwrap_or(
-                if *keyring {
-                    "oauth2accesstoken"
-                } else {
-                    "__token__"
-                }
-                .into(),
-            );
+            let usual = match keyring {
+                true => "oauth2accesstoken",
+                false => "__token__",
+            };
+            let user = variable("USERNAME").or(own).unwrap_or(usual.into());
             let mut password = variable("PASSWORD");
             if password.is_none() && *keyring {
                 password = ask_keyring(&url, &user);

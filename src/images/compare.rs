@@ -1,7 +1,6 @@
 //! How two images differ, by layer, file and setting. Layers that both have are not read.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -19,7 +18,8 @@ pub struct Comparison {
     pub settings: Vec<Difference>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, derive_more::Display)]
+#[display("{change} {name}")]
 pub struct Difference {
     /// `added`, `removed` or `changed`.
     pub change: &'static str,
@@ -127,10 +127,4 @@ fn files((images, image): Side, other: &Image) -> Result<Items> {
         .into_iter()
         .flatten()
         .collect())
-}
-
-impl fmt::Display for Difference {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {}", self.change, self.name)
-    }
 }

@@ -1,9 +1,7 @@
 //! The two keys of a layer: that of its files, and that under which it is kept.
 
-use serde::Serialize;
-
 use super::{FileTree, Layer, Packing};
-use crate::store::{CacheKey, KeyInputs};
+use crate::store::{CacheKey, KeyInputs, key_inputs};
 
 /// A hash of all that a layer's files depend on.
 pub type LayerKey = CacheKey<FileTree>;
@@ -14,14 +12,9 @@ struct WrittenLayer {
     packing: Packing,
 }
 
-impl KeyInputs for WrittenLayer {
-    const VERSION: u32 = 3;
-    type Value = Layer;
-
-    fn hashed(&self) -> impl Serialize {
-        ("layer", env!("CARGO_PKG_VERSION"), self.files, self.packing)
-    }
-}
+key_inputs!(WrittenLayer => Layer, version 3, |it| {
+    (env!("CARGO_PKG_VERSION"), it.files, it.packing)
+});
 
 /// The key as the store and an image's history hold it.
 pub fn stored_key(files: LayerKey, packing: Packing) -> CacheKey<Layer> {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Access;
-use crate::store::{KeyInputs, Scratch, Store};
+use crate::store::{KeyInputs, Scratch, Store, key_inputs};
 use crate::util::digest::DiffId;
 
 pub struct Tree {
@@ -36,14 +36,7 @@ impl Unusual {
 /// Its key names the tree too.
 struct UnusualIn<'a>(&'a DiffId);
 
-impl KeyInputs for UnusualIn<'_> {
-    const VERSION: u32 = 1;
-    type Value = Unusual;
-
-    fn hashed(&self) -> impl Serialize {
-        ("unusual access", self.0)
-    }
-}
+key_inputs!(UnusualIn<'_> => Unusual, version 1, |it| it.0);
 
 impl Tree {
     pub(super) fn find(store: &Store, diff_id: &DiffId) -> Option<Self> {

@@ -51,30 +51,18 @@ fn parse(text: &str, name: &str) -> Result<Locks> {
         .and_then(toml::Value::as_integer)
         .filter(|format| *format > FORMAT)
     {
-        bail!(
-            Failure::usage(format!(
-                "{name} has format {format}, and this imgforge reads up to {FORMAT}"
-            ))
-            .hint("upgrade imgforge")
-        );
+        let message = format!("{name} has format {format}, and this imgforge reads up to {FORMAT}");
+        bail!(Failure::usage(message).hint("upgrade imgforge"));
     }
     let Some(variants) = shared.remove("variant") else {
         return Ok([(None, shared.try_into().map_err(damaged)?)].into());
     };
     let whole = |(name, own): (String, Table)| {
-        Ok((
-            Some(name),
-            Table::from_iter(own.into_iter().chain(shared.clone()))
-                .try_into()
-                .map_err(damaged)?,
-        ))
+        let table = Table::from_iter(own.into_iter().chain(shared.clone()));
+        Ok((Some(name), table.try_into().map_err(damaged)?))
     };
-    variants
-        .try_into::<BTreeMap<String, Table>>()
-        .map_err(damaged)?
-        .into_iter()
-        .map(whole)
-        .collect()
+    let variants: BTreeMap<String, Table> = variants.try_into().map_err(damaged)?;
+    variants.into_iter().map(whole).collect()
 }
 
 fn text(locks: &Locks) -> Result<String> {

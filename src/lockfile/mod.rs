@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use base::{Base, pin_of};
 pub use file::{FORMAT, Locks, read, write};
 pub use package::{PROJECT, Package, identities};
-pub use request::LockRequest;
+pub use request::{Input, LockRequest};
 
 use crate::compat::{Stack, Target};
 use crate::util::version::Dotted;
@@ -55,16 +55,12 @@ pub struct Change {
 }
 
 impl Lock {
-    /// The packages of the image, each with its type as a package URL has package.
+    /// The packages of the image, each with its kind as a package URL names it.
     pub fn packages(&self) -> Vec<(&'static str, &Package)> {
         let is_upgraded =
             |package: &Package| self.base.apt.iter().any(|newer| newer.name == package.name);
-        let debs = self
-            .base
-            .packages
-            .iter()
-            .filter(|package| !is_upgraded(package))
-            .chain(&self.base.apt);
+        let kept = self.base.packages.iter().filter(|it| !is_upgraded(it));
+        let debs = kept.chain(&self.base.apt);
         let conda = self.python.iter().chain(&self.cuda);
         let mut all = Vec::new();
         all.extend(debs.map(|package| ("deb", package)));
@@ -101,13 +97,8 @@ impl Lock {
 
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self {
-            kind,
-            name,
-            from,
-            to,
-        } = self;
-        match (from.as_deref(), to.as_deref().unwrap_or_default()) {
+        let Self { kind, name, .. } = self;
+        match (self.from.as_deref(), self.to.as_deref().unwrap_or_default()) {
             (None, to) => write!(f, "added {name} {to} ({kind})"),
             (Some(from), "") => write!(f, "removed {name} {from} ({kind})"),
             (Some(from), to) if from == to => {

@@ -1,6 +1,5 @@
 //! Trying again, after a fault that may pass.
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -84,24 +83,14 @@ pub fn is_unanswered(error: &anyhow::Error) -> bool {
 }
 
 /// An upload in which nothing has moved for this long.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the upload stalled for {} s", .0.as_secs())]
 pub(super) struct Stalled(pub Duration);
 
-impl fmt::Display for Stalled {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "the upload stalled for {} s", self.0.as_secs())
-    }
-}
-
 /// Marks an answer whose body was cut short or is not what its head says.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Garbled(pub String);
-
-impl fmt::Display for Garbled {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 /// Does `work` again where an answer was garbled, which `retry` does not see.
 pub fn again<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::layer::{Compression, Layer, Packing, recompress};
-use crate::store::{KeyInputs, Store};
+use crate::store::{KeyInputs, Store, key_inputs};
 use crate::util::digest::{DiffId, Digest};
 use crate::util::parallel;
 use crate::util::platform::Platform;
@@ -280,11 +280,4 @@ struct Repacked {
     diff_id: DiffId,
 }
 
-impl KeyInputs for Repacked {
-    const VERSION: u32 = 1;
-    type Value = Layer;
-
-    fn hashed(&self) -> impl Serialize {
-        (self.packing, self.diff_id)
-    }
-}
+key_inputs!(Repacked => Layer, version 1, |it| (it.packing, it.diff_id));

@@ -2,21 +2,19 @@
 //! sdists.
 
 use anyhow::{Result, bail, ensure};
-use serde::Serialize;
 use serde_json::json;
 
-use super::{Sources, conda, debian};
+use super::{Sources, conda, debian, pypi};
 use crate::images::{Made, Unpack};
 use crate::layer::{Compression, FileTree, Layer, Packing, Rootfs};
 use crate::lockfile::{self, Base, Package, pin_of};
 use crate::oci::{Format, Image, Location};
 use crate::plan::keys;
-use crate::store::KeyInputs;
+use crate::store::{KeyInputs, key_inputs};
 use crate::util::digest::Digest;
 use crate::util::error::Failure;
 use crate::util::events;
 use crate::util::image_paths::{PYTHON, site_packages};
-use crate::util::names::normalise;
 use crate::util::version::Dotted;
 
 #[derive(Clone, Copy)]
@@ -37,36 +35,19 @@ struct PinnedBase {
     pin: Digest,
 }
 
-impl KeyInputs for PinnedBase {
-    const VERSION: u32 = 1;
-    type Value = Image;
-
-    fn hashed(&self) -> impl Serialize {
-        ("base image", self.pin)
-    }
-}
+key_inputs!(PinnedBase => Image, version 1, |it| it.pin);
 
 impl BuildEnv<'_> {
     /// The base with its apt packages.
     pub fn base(&self) -> Result<BaseImage> {
         let Self { sources, base, .. } = *self;
         let (mut image, cached) = self.bare_image()?;
-        let mut layers: Vec<Made> = image
-            .layers
-            .iter()
-            .map(|layer| Made {
-                layer: layer.clone(),
-                cached,
-            })
-            .collect();
+        let made = |layer| Made { layer, cached };
+        let mut layers: Vec<Made> = image.layers.iter().cloned().map(made).collect();
         if !base.apt.is_empty() {
             let install = || debian::install(sources, &image.layers, &base.apt);
-            let made = sources.layers.layer(
-                "apt",
-                keys::WholeBase { base }.key(),
-                Unpack::Now,
-                install,
-            )?;
+            let key = keys::WholeBase { base }.key();
+            let made = sources.layers.layer("apt", key, Unpack::Now, install)?;
             image.layers.push(made.layer.clone());
             layers.push(made);
         }
@@ -94,24 +75,18 @@ impl BuildEnv<'_> {
                 debian::bootstrap(sources, &base.packages)
             })
         };
-        let made = sources.layers.layer(
-            "base",
-            keys::BareBase { base }.key(),
-            Unpack::Now,
-            bootstrap,
-        )?;
+        let key = keys::BareBase { base }.key();
+        let made = sources.layers.layer("base", key, Unpack::Now, bootstrap)?;
         let config = json!({ "config": { "Cmd": ["bash"] } });
-        Ok((
-            Image::new(config, vec![made.layer], Format::Oci),
-            made.cached,
-        ))
+        let image = Image::new(config, vec![made.layer], Format::Oci);
+        Ok((image, made.cached))
     }
 
     fn pinned_image(&self, name: &str, pin: Digest) -> Result<Image> {
         let sources = self.sources;
         let location = match name.parse()? {
             Location::Registry(reference) => Location::Registry(reference.at(pin)),
-            other => other.under(&sources.fetcher.mirrors.folder),
+            other => other.under(&sources.mirrors().folder),
         };
         let mut image = sources.images.read(&location)?;
         if pin_of(&location, &image) != pin {
@@ -122,11 +97,8 @@ impl BuildEnv<'_> {
         }
         // Otherwise its layers come when their files are needed, which a push to the same registry
         // never does.
-        if image
-            .layers
-            .iter()
-            .any(|layer| layer.compression != Compression::Gzip)
-        {
+        let is_gzip = |layer: &Layer| layer.compression == Compression::Gzip;
+        if !image.layers.iter().all(is_gzip) {
             sources.images.pull_layers(&image.layers)?;
             image.layers = image.layers_in(sources.store(), Packing::Gzip)?;
         }
@@ -195,7 +167,7 @@ impl BuildEnv<'_> {
     }
 
     /// The name and version of each Python distribution that the conda packages hold.
-    pub fn distributions(&self) -> Result<Vec<(String, String)>> {
+    pub fn distributions(&self) -> Result<pypi::Versions> {
         let site = format!("{}/", &site_packages(&self.python_version()?)[1..]);
         let named = |path: &str| {
             let info = path
@@ -205,13 +177,10 @@ impl BuildEnv<'_> {
                 .strip_suffix(".dist-info")
                 .or(info.strip_suffix(".egg-info"))?
                 .split('-');
-            Some((normalise(parts.next()?), parts.next()?.to_owned()))
+            Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
         };
-        Ok(self
-            .python_files()?
-            .iter()
-            .filter_map(|(path, _)| named(path))
-            .collect())
+        let files = self.python_files()?;
+        Ok(files.iter().filter_map(|(path, _)| named(path)).collect())
     }
 
     /// The whole version, such as 3.11.9.

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex};
 pub use build_env::BuildEnv;
 pub use tools::Tools;
 
-use crate::fetch::Fetcher;
+use crate::fetch::{Fetcher, Mirrors};
 use crate::images::{ImageStore, LayerCache};
 use crate::runtime::Runtimes;
 use crate::store::Store;
@@ -31,7 +31,6 @@ pub struct Sources {
     pub runtimes: Runtimes,
     /// The sdists that are being built.
     pub sdists: OnceMap,
-    /// What the indexes have listed, by package.
     /// The files of each Python package that has been asked for.
     pub pages: Mutex<HashMap<String, Vec<pypi::IndexFile>>>,
 }
@@ -52,6 +51,10 @@ impl Sources {
             .unwrap()
             .insert(name.into(), files.clone());
         Ok(files)
+    }
+
+    pub fn mirrors(&self) -> &Mirrors {
+        &self.fetcher.mirrors
     }
 
     pub fn store(&self) -> &Store {

@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use pep440_rs::Version;
-use serde::Serialize;
 
 use super::Sources;
 use super::pypi::{self, IndexFile, WheelName};
 use crate::compat::facts::Facts;
 use crate::compat::{CompatTable, Series};
-use crate::store::KeyInputs;
+use crate::store::{KeyInputs, key_inputs};
 use crate::util::days::day_of;
 
 pub struct Published {
@@ -27,7 +26,7 @@ pub fn releases(
 ) -> Result<Vec<Published>> {
     let mut found: BTreeMap<Version, BTreeMap<String, Vec<_>>> = BTreeMap::new();
     for distribution in &table.distributions {
-        for file in pypi::files(sources, distribution)? {
+        for file in pypi::files(sources, &distribution.parse()?)? {
             let Some(name) = WheelName::parse(&file.name)
                 .filter(|name| name.glibc().is_some() && !name.pythons().is_empty())
             else {
@@ -35,12 +34,9 @@ pub fn releases(
             };
             let version = name.version.parse()?;
             if wanted(&version) {
-                found
-                    .entry(version)
-                    .or_default()
-                    .entry(distribution.clone())
-                    .or_default()
-                    .push((name, file));
+                let release = found.entry(version).or_default();
+                let wheels = release.entry(distribution.clone()).or_default();
+                wheels.push((name, file));
             }
         }
     }
@@ -94,16 +90,6 @@ struct WheelFacts<'a> {
     file: &'a IndexFile,
 }
 
-impl KeyInputs for WheelFacts<'_> {
-    const VERSION: u32 = 1;
-    type Value = Facts;
-
-    fn hashed(&self) -> impl Serialize {
-        (
-            "facts",
-            env!("CARGO_PKG_VERSION"),
-            &self.file.url,
-            self.file.sha256,
-        )
-    }
-}
+key_inputs!(WheelFacts<'_> => Facts, version 1, |it| {
+    (env!("CARGO_PKG_VERSION"), &it.file.url, it.file.sha256)
+});

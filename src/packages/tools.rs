@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rattler_conda_types::Subdir;
-use serde::Serialize;
 
 use super::conda;
 use crate::fetch::Fetcher;
 use crate::layer::write_tree;
-use crate::store::KeyInputs;
+use crate::store::{KeyInputs, key_inputs};
 use crate::util::once::OnceMap;
 use crate::util::version::Dotted;
 
@@ -29,14 +28,7 @@ struct Installed<'a> {
     subdir: Subdir,
 }
 
-impl KeyInputs for Installed<'_> {
-    const VERSION: u32 = 1;
-    type Value = PathBuf;
-
-    fn hashed(&self) -> impl Serialize {
-        ("tools", self.specs, self.subdir.to_string())
-    }
-}
+key_inputs!(Installed<'_> => PathBuf, version 1, |it| (it.specs, it.subdir.to_string()));
 
 pub struct Tools {
     fetcher: Arc<Fetcher>,
@@ -74,13 +66,8 @@ impl Tools {
                 if store.has_tree(&folder) {
                     return Ok(());
                 }
-                let packages = conda::solve(
-                    &self.fetcher,
-                    subdir,
-                    specs,
-                    &Dotted::new(HOST_GLIBC.0, HOST_GLIBC.1),
-                    &[],
-                )?;
+                let glibc = Dotted::new(HOST_GLIBC.0, HOST_GLIBC.1);
+                let packages = conda::solve(&self.fetcher, subdir, specs, &glibc, &[])?;
                 // These programs find their libraries from their own path, so the prefix in them is
                 // never read.
                 let contents = conda::contents(&self.fetcher, &packages, None, |path| {

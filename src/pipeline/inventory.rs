@@ -9,11 +9,12 @@ use serde_json::Value;
 use super::Session;
 use super::lock::lock_one;
 use super::subject::{Kind, Subject, assemble};
+use super::why::{self, Why};
 use crate::images::{Contents, Installed, Unpack};
 use crate::layer::{Compression, Layer, Rootfs};
 use crate::oci::{HISTORY_PREFIX, Image, Lineage};
 use crate::publish::Sbom;
-use crate::resolve::{self, Update, Why};
+use crate::resolve::Update;
 use crate::spec::Spec;
 use crate::util::error::Failure;
 use crate::util::events;
@@ -154,7 +155,7 @@ fn savings(sizes: &Sizes, rootfs: &Rootfs) -> Result<Vec<String>> {
 pub fn why(session: &Session, spec: &Spec, name: &str) -> Result<Why> {
     session.attempt(Some(spec), |sources| {
         let variant = lock_one(session, sources, spec, &Update::Needed)?;
-        resolve::why(sources, session.table()?, &variant, name)
+        why::why(sources, session.table()?, &variant, name)
     })
 }
 

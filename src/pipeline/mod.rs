@@ -15,6 +15,7 @@ mod session;
 mod smoke;
 mod subject;
 mod targets;
+mod why;
 
 pub use build::build;
 pub use inventory::{Part, sbom, size, why};

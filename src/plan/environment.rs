@@ -1,9 +1,9 @@
 //! The image's environment variables.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use lazy_regex::regex;
+use regex::Captures;
 
 use super::Plan;
 use crate::oci::RunConfig;
@@ -77,11 +77,10 @@ struct Expansion<'a> {
 impl Expansion<'_> {
     /// The value of the spec's variable that ends `chain`. Each name before it has named the next.
     fn value(&self, chain: &[&str]) -> String {
-        static NAMED: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"(\\)?\$(?:(\w+)|\{(\w+)\})").unwrap());
+        let named = regex!(r"(\\)?\$(?:(\w+)|\{(\w+)\})");
         let own_name = chain[chain.len() - 1];
         let mut lacks_itself = false;
-        let value = NAMED.replace_all(self.own[own_name], |found: &Captures| {
+        let value = named.replace_all(self.own[own_name], |found: &Captures| {
             let name = found
                 .get(2)
                 .or(found.get(3))

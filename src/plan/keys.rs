@@ -8,7 +8,7 @@ use super::Cut;
 use crate::layer::{FileTree, LayerKey};
 use crate::lockfile::{Base, Package, identities};
 use crate::spec::Run;
-use crate::store::{CacheKey, KeyInputs};
+use crate::store::{CacheKey, KeyInputs, key_inputs};
 use crate::util::digest::Digest;
 use crate::util::scripts;
 use crate::util::version::Dotted;
@@ -18,76 +18,41 @@ pub struct BareBase<'a> {
     pub base: &'a Base,
 }
 
-impl KeyInputs for BareBase<'_> {
-    const VERSION: u32 = 1;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        (
-            self.base.digest,
-            identities(&self.base.packages),
-            scripts::BOOTSTRAP,
-        )
-    }
-}
+key_inputs!(BareBase<'_> => FileTree, version 1, |it| {
+    (it.base.digest, identities(&it.base.packages), scripts::BOOTSTRAP)
+});
 
 /// The C library of a bootstrapped base, which is in the layers of a job and in no image.
 pub struct CLibrary<'a> {
     pub base: &'a Base,
 }
 
-impl KeyInputs for CLibrary<'_> {
-    const VERSION: u32 = 1;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        ("C library", identities(&self.base.packages))
-    }
-}
+key_inputs!(CLibrary<'_> => FileTree, version 1, |it| identities(&it.base.packages));
 
 /// The base with its `[apt]` packages, which is the key of their layer too.
 pub struct WholeBase<'a> {
     pub base: &'a Base,
 }
 
-impl KeyInputs for WholeBase<'_> {
-    const VERSION: u32 = 1;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        let base = self.base;
-        let scripts = (!base.apt.is_empty()).then_some((scripts::APT_INSTALL, scripts::CHANGES));
-        (BareBase { base }.key(), identities(&base.apt), scripts)
-    }
-}
+key_inputs!(WholeBase<'_> => FileTree, version 1, |it| {
+    let base = it.base;
+    let scripts = (!base.apt.is_empty()).then_some((scripts::APT_INSTALL, scripts::CHANGES));
+    (BareBase { base }.key(), identities(&base.apt), scripts)
+});
 
 /// Python's conda packages.
 pub struct Python<'a> {
     pub packages: &'a [Package],
 }
 
-impl KeyInputs for Python<'_> {
-    const VERSION: u32 = 1;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        ("python", identities(self.packages))
-    }
-}
+key_inputs!(Python<'_> => FileTree, version 1, |it| identities(it.packages));
 
 /// A conda package of CUDA.
 pub struct CondaCuda<'a> {
     pub package: &'a Package,
 }
 
-impl KeyInputs for CondaCuda<'_> {
-    const VERSION: u32 = 1;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        ("cuda", self.package.identity())
-    }
-}
+key_inputs!(CondaCuda<'_> => FileTree, version 1, |it| it.package.identity());
 
 /// Python packages, with what those that are built here are built on.
 #[derive(Clone, Copy)]
@@ -122,121 +87,69 @@ pub struct Wheels<'a> {
     pub distributions: Distributions<'a>,
 }
 
-impl KeyInputs for Wheels<'_> {
-    const VERSION: u32 = 1;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        ("wheels", self.python, self.distributions.digest())
-    }
-}
+key_inputs!(Wheels<'_> => FileTree, version 1, |it| (it.python, it.distributions.digest()));
 
 /// Installed wheels, less what `image.slim` leaves out.
+#[derive(Serialize)]
 pub struct SlimWheels {
     pub whole: LayerKey,
     pub cut: Cut,
 }
 
-impl KeyInputs for SlimWheels {
-    const VERSION: u32 = 1;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        ("slim wheels", self.whole, &self.cut)
-    }
-}
+key_inputs!(SlimWheels => FileTree, version 1, |all| all);
 
 /// What a slim layer leaves out, which is in the layers of a job and in no image.
+#[derive(Serialize)]
 pub struct LeftOutFiles {
     pub slim: LayerKey,
 }
 
-impl KeyInputs for LeftOutFiles {
-    const VERSION: u32 = 1;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        ("left out", self.slim)
-    }
-}
+key_inputs!(LeftOutFiles => FileTree, version 1, |all| all);
 
 /// Installed projects that link to the app, which is given by its fingerprint.
+#[derive(Serialize)]
 pub struct Projects {
     pub wheels: LayerKey,
     pub app: Digest,
 }
 
-impl KeyInputs for Projects {
-    const VERSION: u32 = 1;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        ("projects", self.wheels, self.app)
-    }
-}
+key_inputs!(Projects => FileTree, version 1, |all| all);
 
 /// The bytecode of some distributions; with none, of the standard library.
 pub struct Bytecode<'a> {
     pub distributions: Distributions<'a>,
 }
 
-impl KeyInputs for Bytecode<'_> {
-    const VERSION: u32 = 1;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        (
-            scripts::COMPILE_BYTECODE,
-            self.distributions.python_key(),
-            self.distributions.digest(),
-        )
-    }
-}
+key_inputs!(Bytecode<'_> => FileTree, version 1, |it| {
+    (scripts::COMPILE_BYTECODE, it.distributions.python_key(), it.distributions.digest())
+});
 
 /// One distribution's bytecode, as the digest and size of a tar file. It is made as a layer's is.
 pub struct BytecodeTar<'a> {
     pub bytecode: Bytecode<'a>,
 }
 
-impl KeyInputs for BytecodeTar<'_> {
-    const VERSION: u32 = Bytecode::VERSION;
-    type Value = (Digest, u64);
-
-    fn hashed(&self) -> impl Serialize {
-        self.bytecode.hashed()
-    }
-}
+key_inputs!(BytecodeTar<'_> => (Digest, u64), version Bytecode::VERSION, |it| it.bytecode.hashed());
 
 /// The base, and the steps so far that may have given a folder an owner or a mode.
+#[derive(Serialize)]
 pub struct Ground {
     pub base: LayerKey,
     pub steps: Vec<LayerKey>,
 }
 
-impl KeyInputs for Ground {
-    const VERSION: u32 = 1;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        ("ground", self.base, &self.steps)
-    }
-}
+key_inputs!(Ground => FileTree, version 1, |all| all);
 
 /// The entries of `[[files]]` whose owners the steps have made.
+#[derive(Serialize)]
 pub struct Owners {
     pub ground: LayerKey,
 }
 
-impl KeyInputs for Owners {
-    const VERSION: u32 = 1;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        ("owners", self.ground)
-    }
-}
+key_inputs!(Owners => FileTree, version 1, |all| all);
 
 /// Entries of `[[files]]`, each by its own hash.
+#[derive(Serialize)]
 pub struct Files {
     pub ground: LayerKey,
     /// Whether an owner that the base lacks is left to a later layer.
@@ -244,16 +157,10 @@ pub struct Files {
     pub sources: Vec<Digest>,
 }
 
-impl KeyInputs for Files {
-    const VERSION: u32 = 1;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        ("files", self.ground, self.has_runs, &self.sources)
-    }
-}
+key_inputs!(Files => FileTree, version 1, |all| all);
 
 /// The links and the loader's cache.
+#[derive(Serialize)]
 pub struct Links<'a> {
     pub ground: LayerKey,
     /// The layers of Python packages, where the base may have packages that they replace.
@@ -264,22 +171,7 @@ pub struct Links<'a> {
     pub listed: Vec<LayerKey>,
 }
 
-impl KeyInputs for Links<'_> {
-    const VERSION: u32 = 3;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        (
-            "links",
-            self.ground,
-            &self.over_base,
-            self.python,
-            self.has_cuda,
-            &self.aliases,
-            &self.listed,
-        )
-    }
-}
+key_inputs!(Links<'_> => FileTree, version 3, |all| all);
 
 /// One op's library, as the digest of its blob.
 pub struct OpLibrary<'a> {
@@ -289,15 +181,10 @@ pub struct OpLibrary<'a> {
     pub job_files: Digest,
 }
 
-impl KeyInputs for OpLibrary<'_> {
-    const VERSION: u32 = 1;
-    type Value = Digest;
-
-    fn hashed(&self) -> impl Serialize {
-        let tools = Digest::of_json(&(self.base, identities(self.compiler)));
-        ("op", tools, &self.runs_in, self.job_files)
-    }
-}
+key_inputs!(OpLibrary<'_> => Digest, version 1, |it| {
+    let tools = Digest::of_json(&(it.base, identities(it.compiler)));
+    (tools, &it.runs_in, it.job_files)
+});
 
 /// The ops: for each, the key of its library unless it is prebuilt, and the hash of its other
 /// files.
@@ -306,21 +193,11 @@ pub struct Ops<'a> {
     pub ops: Vec<(Option<CacheKey<Digest>>, Digest)>,
 }
 
-impl KeyInputs for Ops<'_> {
-    const VERSION: u32 = 1;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        let library =
-            |key: &Option<CacheKey<Digest>>| key.map(|key| key.digest()).unwrap_or_default();
-        let ops: Vec<_> = self
-            .ops
-            .iter()
-            .map(|(key, files)| (library(key), files))
-            .collect();
-        (scripts::OPS_MODULE, self.python, ops)
-    }
-}
+key_inputs!(Ops<'_> => FileTree, version 1, |it| {
+    let library = |key: &Option<CacheKey<Digest>>| key.map(|key| key.digest()).unwrap_or_default();
+    let ops: Vec<_> = it.ops.iter().map(|(key, files)| (library(key), files)).collect();
+    (scripts::OPS_MODULE, it.python, ops)
+});
 
 /// A `[[run]]` step.
 pub struct RunStep<'a> {
@@ -330,60 +207,28 @@ pub struct RunStep<'a> {
     pub below: Vec<LayerKey>,
 }
 
-impl KeyInputs for RunStep<'_> {
-    const VERSION: u32 = 2;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        let Self {
-            run,
-            env,
-            base,
-            below,
-        } = self;
-        (
-            "run",
-            scripts::CHANGES,
-            scripts::RUN_STEP,
-            &run.command,
-            run.network,
-            Vec::from_iter(run.secrets.iter().map(|name| &name.0)),
-            env,
-            base,
-            below,
-        )
-    }
-}
+key_inputs!(RunStep<'_> => FileTree, version 2, |it| {
+    let RunStep { run, env, base, below } = it;
+    (scripts::CHANGES, scripts::RUN_STEP, &run.command, run.network,
+        Vec::from_iter(run.secrets.iter().map(|name| &name.0)), env, base, below)
+});
 
 /// Files that are at hand.
+#[derive(Serialize)]
 pub struct Ready<'a> {
     pub ground: LayerKey,
     pub fingerprint: Digest,
     pub owner: Option<&'a str>,
 }
 
-impl KeyInputs for Ready<'_> {
-    const VERSION: u32 = 1;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        ("ready", self.ground, self.fingerprint, self.owner)
-    }
-}
+key_inputs!(Ready<'_> => FileTree, version 1, |all| all);
 
 /// The compilers, which are in the layers of a job and in no image.
 pub struct Compiler<'a> {
     pub packages: &'a [Package],
 }
 
-impl KeyInputs for Compiler<'_> {
-    const VERSION: u32 = 3;
-    type Value = FileTree;
-
-    fn hashed(&self) -> impl Serialize {
-        ("compiler", identities(self.packages))
-    }
-}
+key_inputs!(Compiler<'_> => FileTree, version 3, |it| identities(it.packages));
 
 /// The wheel of an sdist, as its file name and the digest of its blob.
 pub struct BuiltWheel<'a> {
@@ -392,16 +237,8 @@ pub struct BuiltWheel<'a> {
     pub sdist: &'a Package,
 }
 
-impl KeyInputs for BuiltWheel<'_> {
-    const VERSION: u32 = 1;
-    type Value = (String, Digest);
-
-    fn hashed(&self) -> impl Serialize {
-        let base = WholeBase { base: self.base }.key();
-        let python = Python {
-            packages: self.python,
-        }
-        .key();
-        ("built wheel", base, python, self.sdist.identity())
-    }
-}
+key_inputs!(BuiltWheel<'_> => (String, Digest), version 1, |it| {
+    let base = WholeBase { base: it.base }.key();
+    let python = Python { packages: it.python }.key();
+    (base, python, it.sdist.identity())
+});

@@ -35,7 +35,7 @@ impl Candidate {
                 checks: Some(carried),
                 ..
             }) => carried.clone(),
-            Some(settings) => CheckPlan::new(settings).into_first_release(),
+            Some(settings) => CheckPlan::new(settings),
             None => CheckPlan::of_foreign_image(self.is_for_gpu(reports)),
         }
     }

@@ -25,9 +25,6 @@ enum For {
 const REHEARSAL: &str = "gpu-rehearsal";
 const DEVICE_CREATED: &str = "device-created";
 
-/// These apply to images of the first release too, whose own probe and reports lack them.
-const ADDED_LATER: [&str; 4] = ["half-matmul", "fit", "gpu-ops", "gpu-model"];
-
 /// In the order in which they are shown.
 const CHECKS: [(&str, Stage, For); 36] = [
     ("one-tensorflow", Stage::Static, For::All),
@@ -164,15 +161,6 @@ impl CheckPlan {
             For::Cuda => is_for_gpu,
             _ => false,
         })
-        .into_first_release()
-    }
-
-    /// For an image that carries no plan.
-    pub fn into_first_release(mut self) -> Self {
-        for check in &mut self.0 {
-            check.optional |= ADDED_LATER.contains(&check.id.as_str());
-        }
-        self
     }
 
     fn of(settings: &ProbeSettings, applies: impl Fn(&For) -> bool) -> Self {

@@ -15,6 +15,7 @@ pub use reading::read_reports;
 pub use report::{Check, Devices, REPORT_TYPE, Report, Status, Verdict};
 pub use settings::{DEFAULT_TIMEOUT, FRAMEWORKS, LeftOut, ProbeSettings};
 
+use crate::knowledge::renamed_modules;
 use crate::layer::{FileTree, Node};
 use crate::util::digest::Digest;
 
@@ -24,9 +25,8 @@ macro_rules! embed {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../templates/probe/", $name)))),*] };
 }
 
-const FILES: [(&str, &str); 16] = embed!(
+const FILES: [(&str, &str); 15] = embed!(
     "probe.py",
-    "modules.json",
     "imgforge_probe/advice.py",
     "imgforge_probe/app_imports.py",
     "imgforge_probe/entry.py",
@@ -49,6 +49,8 @@ pub fn files(folder: &str, settings: &ProbeSettings) -> Result<FileTree> {
     for (name, text) in FILES {
         files.insert(&format!("{folder}/{name}"), Node::text(text))?;
     }
+    let modules = serde_json::to_string(&renamed_modules())?;
+    files.insert(&format!("{folder}/modules.json"), Node::text(modules))?;
     let settings = serde_json::to_string_pretty(&settings.for_probe())? + "\n";
     files.insert(&format!("{folder}/{SETTINGS}"), Node::text(settings))?;
     Ok(files)
@@ -56,5 +58,5 @@ pub fn files(folder: &str, settings: &ProbeSettings) -> Result<FileTree> {
 
 /// A hash of the probe's source.
 pub fn fingerprint() -> Digest {
-    Digest::of_json(&FILES)
+    Digest::of_json(&(FILES, renamed_modules()))
 }

@@ -22,11 +22,9 @@ const PTX_TIMEOUT: u32 = 2400;
 /// backend.
 pub const FRAMEWORKS: [&str; 2] = ["torch", "jax"];
 
-/// Images that earlier releases built hold this, so keys are only ever added.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct ProbeSettings {
-    pub format: u32,
     pub level: Level,
     /// Nothing for a CPU image.
     pub cuda: Option<Needs>,
@@ -55,7 +53,7 @@ pub struct ProbeSettings {
     pub cuda_builds: Vec<String>,
     /// In place of the default time limit, on a card for which PTX must be compiled.
     pub ptx_timeout: Option<u32>,
-    /// The checks that the image needs. The first release's images do not say.
+    /// The checks that the image needs. `for_probe` fills it in.
     pub checks: Option<CheckPlan>,
     /// The least cuDNN that TensorFlow takes and the first that it does not, as major and minor.
     pub cudnn_range: Option<[[u32; 2]; 2]>,
@@ -168,7 +166,6 @@ impl ProbeSettings {
                 .as_ref()
                 .is_some_and(|output| output.starts_with("gs://"));
         Self {
-            format: 1,
             ops: spec
                 .ops
                 .iter()

@@ -104,7 +104,7 @@ impl Repository<'_> {
             tags.extend(listed);
         }
         let version = |tag: String| match tag.strip_prefix("sha256-") {
-            Some(hex) => hex.parse::<Digest>().ok().map(String::from),
+            Some(hex) => hex.parse::<Digest>().ok().map(|it| it.to_string()),
             None => Some(tag),
         };
         let mut versions: Vec<String> = tags.into_iter().filter_map(version).collect();

@@ -1,27 +1,12 @@
-//! Chooses versions and keeps old ones. Nothing after it chooses a version.
+//! Chooses versions. Nothing after it in the pipeline chooses one.
+//!
+//! `update` keeps what it can of an existing lock, `search` finds a stack that the project's pins
+//! fit, and `explain` says why none does.
 
-mod additions;
-mod attempt;
-mod base;
-mod ceilings;
-mod compiler;
-mod conflicts;
-mod cuda;
-mod nvidia;
-mod origins;
-mod packages;
-mod prune;
-mod python;
-mod refresh;
-mod request;
+mod explain;
 mod search;
 mod stack;
-mod survey;
-mod updater;
-mod why;
+mod update;
 
-pub use additions::additions;
-pub use cuda::cudnn_doubt;
-pub use refresh::{Update, Variant, refresh};
 pub use stack::{cuda_to_bring, wants, wants_online};
-pub use why::{Why, why};
+pub use update::{Update, Variant, additions, cudnn_doubt, refresh};

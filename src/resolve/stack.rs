@@ -23,14 +23,9 @@ pub fn wants(spec: &Spec, table: &CompatTable) -> Result<Wants> {
             .and_then(|name| Some((name.glibc()?, name)))
             .filter(|(_, name)| !name.pythons().is_empty())
         else {
-            bail!(
-                spec.fault(
-                    line,
-                    "this is not the name of a wheel for CPython on x86-64 Linux",
-                    ""
-                )
-                .hint("keep the name that it was built with")
-            );
+            let message = "this is not the name of a wheel for CPython on x86-64 Linux";
+            let failure = spec.fault(line, message, "");
+            bail!(failure.hint("keep the name that it was built with"));
         };
         let series = pypi::facts_of(&full).and_then(|facts| {
             facts.series(table, name.pythons(), (glibc.major() > 0).then_some(glibc))

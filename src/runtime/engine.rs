@@ -9,13 +9,12 @@ use bollard::Docker;
 use bollard::errors::Error::{DockerResponseServerError, DockerStreamError};
 use bollard::query_parameters::{ImportImageOptions, RemoveImageOptions};
 use futures_util::TryStreamExt;
-use serde::Serialize;
 use tokio_util::io::ReaderStream;
 
 use super::socket::{EngineChoice, Socket};
 use crate::layer::{Compression, Layer, Packing};
 use crate::oci::{Format, Image, Reference, read_archive, write_docker_archive};
-use crate::store::{KeyInputs, Store};
+use crate::store::{KeyInputs, Store, key_inputs};
 use crate::util::digest::BUFFER;
 use crate::util::error::{Failure, has_io_kind};
 use crate::util::events;
@@ -228,11 +227,4 @@ struct EngineImage<'a> {
     id: &'a str,
 }
 
-impl KeyInputs for EngineImage<'_> {
-    const VERSION: u32 = 1;
-    type Value = Image;
-
-    fn hashed(&self) -> impl Serialize {
-        ("engine image", self.id)
-    }
-}
+key_inputs!(EngineImage<'_> => Image, version 1, |it| it.id);

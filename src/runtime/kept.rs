@@ -10,7 +10,7 @@ use crate::store::{Store, remove, set_mode};
 use crate::util::error::Failure;
 use crate::util::events;
 use crate::util::image_paths::{DRIVER_FOLDER, DRIVER_PROGRAMS, INPUTS};
-use crate::util::text::list;
+use crate::util::text::list_first;
 
 /// What a runtime makes or mounts.
 const RUNTIME_S: [&str; 11] = [
@@ -77,20 +77,9 @@ impl RunRequest<'_> {
             return Err(error)
                 .context(failure.hint(format!("the rest is in {}", refuge.display())));
         }
-        let shown = list(
-            names
-                .iter()
-                .take(SHOWN)
-                .map(|name| format!("/{}", name.display())),
-        );
-        let more = match names.len().saturating_sub(SHOWN) {
-            0 => String::new(),
-            count => format!(" and {count} more"),
-        };
-        events::note(format!(
-            "the job wrote {shown}{more}; see {}",
-            folder.display()
-        ));
+        let paths = names.iter().map(|name| format!("/{}", name.display()));
+        let (shown, folder) = (list_first(SHOWN, paths), folder.display());
+        events::note(format!("the job wrote {shown}; see {folder}"));
         Ok(())
     }
 }

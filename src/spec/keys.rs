@@ -9,7 +9,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::pins::{Pin, Pins};
 use super::values::{
     AptPackage, BaseImage, CondaPackage, EnvName, Identifier, ImagePath, JobPlatform, Level, Mode,
     Python, Size, Time, User, Volume, WebUrl,
@@ -17,6 +16,7 @@ use super::values::{
 use crate::compat::{CudaFrom, CudaWanted, Releases};
 use crate::layer::Packing;
 use crate::oci::Format;
+use crate::project::{Pin, Pins};
 use crate::util::digest::Digest;
 use crate::util::error::Source;
 use crate::util::version::Dotted;

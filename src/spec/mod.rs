@@ -1,6 +1,5 @@
 //! The spec: read, checked at the edge, and turned into what the solver is asked.
 
-mod dependencies;
 mod folders;
 mod keys;
 mod parse;
@@ -15,14 +14,10 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use toml::Spanned;
 
-pub use dependencies::{
-    is_standard_module, nearest_known_package, package_of_module, pins_in, pins_of, scripts_of,
-};
 pub use keys::{File, Http, Index, Op, Run, Spec};
-pub use pins::{LockedFile, Origin, Pin, Pins, exact_version};
 pub use values::{AptPackage, JobPlatform, Level, Volume, WebUrl};
 
-use crate::compat::{CompatTable, CudaWanted, Given, Limits, Releases, Wants, choices};
+use crate::compat::{CompatTable, Given, Limits, Wants};
 use crate::layer::Packing;
 use crate::oci::Format;
 use crate::util::error::{Failure, Place, Source};
@@ -90,9 +85,7 @@ impl Spec {
             ..parse::parse(&source)?
         };
         spec.check()?;
-        spec.pins = dependencies::gather(&spec)?;
-        spec.pip.indexes.extend(spec.pins.indexes.clone());
-        spec.conda.packages.extend(spec.pins.conda.clone());
+        spec.read_pins()?;
         Ok(spec)
     }
 
@@ -118,53 +111,25 @@ impl Spec {
             );
         }
         for file in &self.files {
-            match file.get_ref() {
-                File {
-                    source: Some(_),
-                    url: None,
-                    ..
-                }
-                | File {
-                    source: None,
-                    url: Some(_),
-                    sha256: Some(_),
-                    ..
-                } => {}
-                _ => bail!(self.fault(
-                    file,
-                    "[[files]] needs either `source`, or `url` with `sha256`",
-                    ""
-                )),
+            let own = file.get_ref();
+            let is_download = own.url.is_some();
+            if own.source.is_some() == is_download || is_download && own.sha256.is_none() {
+                let message = "[[files]] needs either `source`, or `url` with `sha256`";
+                bail!(self.fault(file, message, ""));
             }
         }
         for (index, line) in self.ops.iter().enumerate() {
-            let Op {
-                name,
-                sources,
-                build,
-                prebuilt,
-                ..
-            } = line.get_ref();
-            if [!sources.is_empty(), build.is_some(), prebuilt.is_some()]
-                .iter()
-                .filter(|given| **given)
-                .count()
-                != 1
-            {
-                bail!(self.fault(
-                    line,
-                    "[[ops]] needs one of `sources`, `build` and `prebuilt`",
-                    ""
-                ));
+            let op = line.get_ref();
+            let has_sources = !op.sources.is_empty();
+            let ways = [has_sources, op.build.is_some(), op.prebuilt.is_some()];
+            if ways.iter().filter(|is_given| **is_given).count() != 1 {
+                let message = "[[ops]] needs one of `sources`, `build` and `prebuilt`";
+                bail!(self.fault(line, message, ""));
             }
-            if self.ops[..index]
-                .iter()
-                .any(|other| other.get_ref().name == *name)
-            {
-                bail!(
-                    self.fault(line, format!("two ops are named `{}`", name.0), "")
-                        .hint("rename one")
-                );
+            let mut earlier = self.ops[..index].iter();
+            if earlier.any(|other| other.get_ref().name == op.name) {
+                let message = format!("two ops are named `{}`", op.name);
+                bail!(self.fault(line, message, "").hint("rename one"));
             }
         }
         if self.target.platform == Some(JobPlatform::Sagemaker) && self.app.command.is_empty() {
@@ -219,21 +184,9 @@ impl Spec {
     }
 
     pub(crate) fn name(&self) -> String {
-        let folder = || {
-            Some(
-                self.folder()
-                    .canonicalize()
-                    .ok()?
-                    .file_name()?
-                    .to_string_lossy()
-                    .into_owned(),
-            )
-        };
-        self.image
-            .name
-            .clone()
-            .or_else(folder)
-            .unwrap_or_else(|| "image".into())
+        let folder = self.folder().canonicalize().unwrap_or_default();
+        let folder = folder.file_name().map(|name| name.display().to_string());
+        self.image.name.clone().or(folder).unwrap_or("image".into())
     }
 
     /// The variant's name in a table, and the image's otherwise.
@@ -305,11 +258,8 @@ impl Spec {
             bail!(failure.hint(format!("the rules are {}", list(rules()))));
         }
 
-        // A constraint on TensorFlow holds, as the image has it whatever the files ask for.
-        let constraints = self.pins.constraints.iter().chain(&self.pins.overrides);
-        let on_tensorflow = constraints.filter(|pin| table.is_tensorflow(&pin.value));
         let limits = Limits {
-            pythons: self.pins.pythons.clone(),
+            pythons: Vec::new(),
             as_of: stack.as_of.as_ref().map(|day| day.0),
             exclude_newer: self.pip.exclude_newer.as_ref().map(|time| Given {
                 value: time.get_ref().0,
@@ -334,34 +284,14 @@ impl Spec {
                 .map(card)
                 .collect::<Result<_, _>>()?,
             driver: self.target.driver.as_ref().map(|driver| self.given(driver)),
-            pins: self
-                .pins
-                .requirements()
-                .chain(on_tensorflow.cloned())
-                .collect(),
+            pins: Vec::new(),
             allow: stack
                 .allow
                 .iter()
                 .map(|name| name.get_ref().clone())
                 .collect(),
         };
-        Ok(self.with_conda_s_cuda(table, &wants).unwrap_or(wants))
-    }
-
-    /// conda has builds of TensorFlow for other CUDAs than its wheels are for, so the CUDA of a
-    /// conda file holds only where a wheel fits it.
-    fn with_conda_s_cuda(&self, table: &CompatTable, wants: &Wants) -> Option<Wants> {
-        let line = self.pins.cuda.as_ref()?;
-        if wants.cuda.is_some() || matches!(wants.tensorflow.value, Releases::Wheel(_)) {
-            return None;
-        }
-        let mut wants = wants.clone();
-        wants.cuda = Some(Given {
-            value: CudaWanted::Version(line.value.clone()),
-            place: line.place.clone(),
-        });
-        let lacks_cuda = choices(table, &wants).ok()?[0].lacks_cuda();
-        (!lacks_cuda).then_some(wants)
+        Ok(self.pins.narrow(wants, table))
     }
 
     fn given<T: Clone>(&self, value: &Spanned<T>) -> Given<T> {

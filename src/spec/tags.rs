@@ -21,21 +21,14 @@ impl Spec {
         variables: &[(String, String)],
     ) -> Result<Vec<Reference>> {
         let cuda = stack.cuda.as_ref();
+        let full = stack.tensorflow.to_string().replace('+', "-");
+        let or_none = |version: Option<String>| version.unwrap_or("none".into());
         let mut values = BTreeMap::from([
             ("tensorflow", minor_of(&stack.tensorflow).to_string()),
-            (
-                "tensorflow_full",
-                stack.tensorflow.to_string().replace('+', "-"),
-            ),
+            ("tensorflow_full", full),
             ("python", stack.python.to_string()),
-            (
-                "cuda",
-                cuda.map_or("none".into(), |cuda| cuda.version.to_string()),
-            ),
-            (
-                "cudnn",
-                cuda.map_or("none".into(), |cuda| cuda.cudnn.to_string()),
-            ),
+            ("cuda", or_none(cuda.map(|it| it.version.to_string()))),
+            ("cudnn", or_none(cuda.map(|it| it.cudnn.to_string()))),
         ]);
         for (name, value) in variables {
             values.insert(name, value.clone());

@@ -1,4 +1,4 @@
-//! The spec's small value types. An error's second line is its hint.
+//! The spec's small value types. serde passes on only an error's text, so its hint is a second line.
 
 use anyhow::{Result, anyhow, bail, ensure};
 
@@ -6,13 +6,15 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::oci::Location;
+use crate::util::error::for_serde;
+use crate::util::urls::web_url;
 use crate::util::version::Dotted;
 
 /// Declares a type that the spec gives as a string.
 macro_rules! from_text {
     ($(#[$meta:meta])* $name:ident($inner:ty), |$text:ident| $parse:expr) => {
         $(#[$meta])*
-        #[derive(Clone, Debug, Deserialize, schemars::JsonSchema)]
+        #[derive(Clone, Debug, derive_more::Display, Deserialize, schemars::JsonSchema)]
         #[serde(try_from = "String")]
         #[schemars(inline, with = "String")]
         pub struct $name(pub $inner);
@@ -44,10 +46,7 @@ from_text!(
     }
 );
 
-from_text!(WebUrl(Url), |text| match Url::parse(text.trim()) {
-    Ok(url) if ["http", "https", "file"].contains(&url.scheme()) => url,
-    _ => bail!("this is not a URL\nstart it with https://, http:// or file://"),
-});
+from_text!(WebUrl(Url), |text| web_url(&text).map_err(for_serde)?);
 
 from_text!(BaseImage(Location), |text| text
     .parse()

@@ -143,27 +143,12 @@ fn product(axes: &Axes) -> Result<Vec<Cell>> {
 
 impl Cell {
     fn values(&self) -> Vec<(&'static str, String)> {
+        let tensorflow = self.tensorflow.as_ref().map(ToString::to_string);
         let values = [
-            (
-                "tensorflow",
-                self.tensorflow
-                    .as_ref()
-                    .map(|line| line.get_ref().to_string()),
-            ),
-            (
-                "python",
-                self.python
-                    .as_ref()
-                    .map(|line| line.get_ref().0.to_string()),
-            ),
-            (
-                "cuda",
-                self.cuda.as_ref().map(|line| line.get_ref().to_string()),
-            ),
-            (
-                "cudnn",
-                self.cudnn.as_ref().map(|line| line.get_ref().to_string()),
-            ),
+            ("tensorflow", tensorflow),
+            ("python", self.python.as_ref().map(ToString::to_string)),
+            ("cuda", self.cuda.as_ref().map(ToString::to_string)),
+            ("cudnn", self.cudnn.as_ref().map(ToString::to_string)),
         ];
         values
             .into_iter()
@@ -196,12 +181,7 @@ impl Cell {
             ("cuda", _) if is_cpu => Some("cpu".into()),
             _ => (!is_cpu).then(|| format!("{key}{value}")),
         };
-        let name = self
-            .values()
-            .into_iter()
-            .filter_map(part)
-            .collect::<Vec<_>>()
-            .join("-");
+        let name = Vec::from_iter(self.values().into_iter().filter_map(part)).join("-");
         let name = name.replace('<', "lt").replace('>', "gt").replace('=', "e");
         name.chars()
             .filter(|c| c.is_ascii_alphanumeric() || ".-_".contains(*c))

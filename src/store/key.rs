@@ -17,16 +17,28 @@ pub trait KeyInputs {
     fn hashed(&self) -> impl Serialize;
 
     fn key(&self) -> CacheKey<Self::Value> {
-        let digest = match Self::VERSION {
-            1 => Digest::of_json(&self.hashed()),
-            later => Digest::of_json(&(later, self.hashed())),
-        };
         CacheKey {
-            digest,
+            digest: Digest::of_json(&(Self::VERSION, self.hashed())),
             value: PhantomData,
         }
     }
 }
+
+/// Implements `KeyInputs`. The closure gives what is hashed, beside the type's name.
+macro_rules! key_inputs {
+    ($type:ty => $value:ty, version $version:expr, |$inputs:ident| $hashed:expr) => {
+        impl $crate::store::KeyInputs for $type {
+            const VERSION: u32 = $version;
+            type Value = $value;
+
+            fn hashed(&self) -> impl serde::Serialize {
+                let $inputs = self;
+                (stringify!($type), $hashed)
+            }
+        }
+    };
+}
+pub(crate) use key_inputs;
 
 /// The key of a `T`. Only `KeyInputs::key` makes one.
 pub struct CacheKey<T> {
@@ -51,28 +63,5 @@ impl<T> Copy for CacheKey<T> {}
 impl<T> Serialize for CacheKey<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.digest.serialize(serializer)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    struct Word<const V: u32>;
-
-    impl<const V: u32> KeyInputs for Word<V> {
-        const VERSION: u32 = V;
-        type Value = ();
-
-        fn hashed(&self) -> impl Serialize {
-            "word"
-        }
-    }
-
-    #[test]
-    fn the_first_version_is_the_bare_hash_and_each_later_one_is_another() {
-        assert_eq!(Word::<1>.key().digest(), Digest::of("\"word\""));
-        assert_ne!(Word::<2>.key().digest(), Word::<1>.key().digest());
-        assert_ne!(Word::<3>.key().digest(), Word::<2>.key().digest());
     }
 }

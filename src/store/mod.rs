@@ -18,6 +18,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use blob::BlobWriter;
+pub(crate) use key::key_inputs;
 pub use key::{CacheKey, KeyInputs};
 pub use tidy::{parse_size, size_limit};
 

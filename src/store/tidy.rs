@@ -6,10 +6,10 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use super::key::key_inputs;
 use anyhow::Result;
 use bytesize::ByteSize;
 use jiff::Timestamp;
-use serde::Serialize;
 
 use super::lease::{Turn, journal_size};
 use super::{KeyInputs, Store, remove};
@@ -49,14 +49,7 @@ impl Changes {
 /// That a download has been dropped before.
 struct Dropped(Digest);
 
-impl KeyInputs for Dropped {
-    const VERSION: u32 = 1;
-    type Value = bool;
-
-    fn hashed(&self) -> impl Serialize {
-        ("dropped", self.0)
-    }
-}
+key_inputs!(Dropped => bool, version 1, |it| it.0);
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name)

@@ -4,8 +4,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use super::key::key_inputs;
 use anyhow::Result;
-use serde::Serialize;
 
 use super::{KeyInputs, Scratch, Store};
 
@@ -53,17 +53,9 @@ struct TreeSeal<'a> {
     path: &'a Path,
 }
 
-impl KeyInputs for TreeSeal<'_> {
-    const VERSION: u32 = 1;
-    type Value = u64;
-
-    fn hashed(&self) -> impl Serialize {
-        (
-            "seal",
-            self.path.file_name().map(|name| name.to_string_lossy()),
-        )
-    }
-}
+key_inputs!(TreeSeal<'_> => u64, version 1, |it| {
+    it.path.file_name().map(|name| name.to_string_lossy())
+});
 
 /// A sum, so that the order in which folders list their files does not matter. The sandbox maps one
 /// user and one group and cannot write in a folder of another's, so a tree that is no longer ours

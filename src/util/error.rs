@@ -11,6 +11,7 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use super::digest::Digest;
 use super::text::{redact, star_out_logins};
+use crate::remedy::Remedy;
 
 /// What kind of thing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,11 +92,14 @@ impl fmt::Display for Place {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Failure {
     pub kind: ErrorKind,
     message: String,
     labels: Vec<(Place, String)>,
+    /// Each is enough by itself.
+    pub remedies: Vec<Remedy>,
     hints: Vec<String>,
 }
 
@@ -105,6 +109,7 @@ impl Failure {
             kind,
             message: message.into(),
             labels: Vec::new(),
+            remedies: Vec::new(),
             hints: Vec::new(),
         }
     }
@@ -135,10 +140,17 @@ impl Failure {
         self
     }
 
+    pub fn remedy(mut self, remedy: Remedy) -> Self {
+        if !self.remedies.contains(&remedy) {
+            self.remedies.push(remedy);
+        }
+        self
+    }
+
     /// Takes over the next steps of an error that this one wraps or retells.
     pub fn hints_from(mut self, error: &anyhow::Error) -> Self {
-        for hint in failure_of(error).iter().flat_map(|failure| &failure.hints) {
-            self.add_hint(hint.clone());
+        for hint in failure_of(error).into_iter().flat_map(Self::next_steps) {
+            self.add_hint(hint);
         }
         self
     }
@@ -147,6 +159,12 @@ impl Failure {
         if !self.hints.contains(&hint) {
             self.hints.push(hint);
         }
+    }
+
+    fn next_steps(&self) -> Vec<String> {
+        let remedies: Vec<String> = self.remedies.iter().map(Remedy::to_string).collect();
+        let first = (!remedies.is_empty()).then(|| format!("use {}", remedies.join(", or ")));
+        first.into_iter().chain(self.hints.clone()).collect()
     }
 
     fn render(&self, title: &str) -> String {
@@ -170,36 +188,17 @@ impl Failure {
             group = group.element(Snippet::source(text).path(*name).annotations(marks));
         }
         let mut text = Renderer::plain().render(&[group]);
-        for hint in &self.hints {
+        for hint in self.next_steps() {
             text.push_str(&format!("\nhint: {hint}"));
         }
         text
     }
 }
 
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl Error for Failure {}
-
 /// A blob that was found damaged in use.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the blob {0} was damaged in the cache and is now removed; run again")]
 pub struct Damaged(pub Digest);
-
-impl fmt::Display for Damaged {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "the blob {} was damaged in the cache and is now removed; run again",
-            self.0
-        )
-    }
-}
-
-impl Error for Damaged {}
 
 /// One error for several threads, which keeps its kind and its hints.
 #[derive(Clone, Debug)]
@@ -238,6 +237,22 @@ fn causes(error: &anyhow::Error) -> impl Iterator<Item = &(dyn Error + 'static)>
             None => cause.source(),
         }
     })
+}
+
+/// Points an error at a line, unless it points at one already.
+pub fn located(mut error: anyhow::Error, place: Place) -> anyhow::Error {
+    match error.downcast_mut::<Failure>() {
+        Some(failure) if failure.labels.is_empty() => failure.labels.push((place, String::new())),
+        Some(_) => {}
+        None => return Failure::usage(format!("{error:#}")).at(place, "").into(),
+    }
+    error
+}
+
+/// serde passes on only an error's text, so the hint becomes a second line of that.
+pub fn for_serde(error: anyhow::Error) -> anyhow::Error {
+    let hints = failure_of(&error).into_iter().flat_map(Failure::next_steps);
+    anyhow::Error::msg(Vec::from_iter([error.to_string()].into_iter().chain(hints)).join("\n"))
 }
 
 /// The outermost cause of type `T`.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 
+#[non_exhaustive]
 pub enum Event<'a> {
     /// `bytes` is the size of the work, where that is known.
     Started {

@@ -1,9 +1,8 @@
 //! Small things that are done to text, for messages and names.
 
 use std::fmt;
-use std::sync::LazyLock;
 
-use regex::Regex;
+use lazy_regex::regex;
 
 /// Items as a sentence lists them, separated by commas.
 pub fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
@@ -31,12 +30,11 @@ pub fn redact(text: &str) -> String {
 
 /// The length stays, so that places in the text still hold.
 pub fn star_out_logins(text: &str) -> String {
-    static CREDENTIALS: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"://([^/\s"']+)@"#).unwrap());
+    let credentials = regex!(r#"://([^/\s"']+)@"#);
     if !text.contains("://") {
         return text.to_owned();
     }
-    CREDENTIALS
+    credentials
         .replace_all(text, |found: &regex::Captures| {
             format!("://{}@", "*".repeat(found[1].len()))
         })
@@ -75,5 +73,18 @@ pub fn shell_word(text: &str) -> String {
         Ok(quoted) => quoted.into_owned(),
         // No program's argument or variable can hold what follows a NUL byte.
         Err(_) => shell_word(text.split('\0').next().unwrap_or_default()),
+    }
+}
+
+/// As `a, b and 3 more`, with at most `shown` of the items.
+pub fn list_first<T: std::fmt::Display>(
+    shown: usize,
+    items: impl IntoIterator<Item = T>,
+) -> String {
+    let mut items = items.into_iter();
+    let first = list(items.by_ref().take(shown));
+    match items.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
     }
 }

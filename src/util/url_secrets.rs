@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::{LazyLock, RwLock};
 
+use lazy_regex::regex;
 use regex::Regex;
 use url::Url;
 
@@ -112,9 +113,8 @@ fn conceal_known(text: &str) -> String {
 
 /// `query` starts with its `?`, or is a text that may hold URLs.
 fn conceal_parameters(query: &str) -> String {
-    static PARAMETER: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"([?&][\w-]+)=([^&#\s"'$][^&#\s"']*)"#).unwrap());
-    let concealed = PARAMETER.replace_all(query, |found: &regex::Captures| {
+    let parameter = regex!(r#"([?&][\w-]+)=([^&#\s"'$][^&#\s"']*)"#);
+    let concealed = parameter.replace_all(query, |found: &regex::Captures| {
         match SECRET_NAME.is_match(&found[1]) {
             true => format!("{}={PLACEHOLDER}", &found[1]),
             false => found[0].to_owned(),

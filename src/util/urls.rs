@@ -27,3 +27,11 @@ pub fn file_name(url: &Url) -> String {
         .decode_utf8_lossy()
         .into_owned()
 }
+
+/// The URL of an index, a mirror or a file.
+pub fn web_url(text: &str) -> anyhow::Result<Url> {
+    let url = Url::parse(text.trim()).ok();
+    let url = url.filter(|url| ["http", "https", "file"].contains(&url.scheme()));
+    let failure = super::error::Failure::usage("this is not a URL");
+    Ok(url.ok_or(failure.hint("start it with https://, http:// or file://"))?)
+}

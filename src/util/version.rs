@@ -6,11 +6,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 /// Compares by number, and prints as it was written, since a driver's `535.104.05` keeps its zero.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, Default, SerializeDisplay, DeserializeFromStr)]
 pub struct Dotted {
     parts: Vec<u32>,
     text: String,
@@ -79,19 +78,6 @@ impl FromStr for Dotted {
             parts,
             text: bare.to_owned(),
         })
-    }
-}
-
-impl TryFrom<String> for Dotted {
-    type Error = anyhow::Error;
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
-    }
-}
-
-impl From<Dotted> for String {
-    fn from(version: Dotted) -> Self {
-        version.text
     }
 }
 

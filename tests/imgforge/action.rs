@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
-use serde_yaml::Value;
+use yaml_serde::Value;
 
 use crate::support::services::{Registry, Server};
 use crate::support::{Outcome, PROGRAM, Project, made_up};
@@ -13,7 +13,7 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// `context` holds the value of each expression. The step that `uses` another Action is passed over.
 fn run_steps(project: &Project, server: &str, context: &[(&str, &str)]) -> Outcome {
     let action: Value =
-        serde_yaml::from_str(&std::fs::read_to_string(format!("{ROOT}/action.yml")).unwrap())
+        yaml_serde::from_str(&std::fs::read_to_string(format!("{ROOT}/action.yml")).unwrap())
             .unwrap();
     let context = BTreeMap::from_iter(
         context

@@ -96,7 +96,7 @@ fn each_command_line_parses() {
     }
     blocks("yaml")
         .iter()
-        .for_each(|block| _ = serde_yaml::from_str::<serde_yaml::Value>(block).unwrap());
+        .for_each(|block| _ = yaml_serde::from_str::<yaml_serde::Value>(block).unwrap());
 }
 
 #[test]

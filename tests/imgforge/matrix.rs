@@ -42,7 +42,7 @@ fn an_impossible_variant_prints_the_line_that_excludes_it() {
         names
     );
     let gitlab: Value =
-        serde_yaml::from_str(&project.run("matrix --format gitlab").ok().stdout).unwrap();
+        yaml_serde::from_str(&project.run("matrix --format gitlab").ok().stdout).unwrap();
     assert_eq!(
         gitlab[".imgforge-matrix"]["parallel"]["matrix"][0]["IMGFORGE_ONLY"],
         names

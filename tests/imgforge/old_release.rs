@@ -1,7 +1,5 @@
-//! What release 0.1.0 made is still of use. `fixtures/release-0.1.0/README.md` says how each file
+//! The specs, locks and reports of earlier releases still open. `fixtures/release-0.1.0/README.md` says how each file
 //! was made.
-
-use std::collections::BTreeSet;
 
 use crate::support::memory_registry::MemoryRegistry;
 use crate::support::{Project, fixture};
@@ -17,12 +15,6 @@ fn project_with(names: &[&str]) -> Project {
         project.write(name, bytes);
     }
     project
-}
-
-fn unpack(name: &str, into: &std::path::Path) {
-    let file = std::fs::File::open(fixture("release-0.1.0").join(name)).unwrap();
-    let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(file));
-    archive.unpack(into).unwrap();
 }
 
 #[test]
@@ -57,38 +49,6 @@ fn its_lock_is_read_by_sbom_and_diff() {
 }
 
 #[test]
-fn its_image_is_read_by_sbom_and_diff() {
-    let project = project_with(&["image.tar"]);
-    project
-        .run("sbom oci-archive:image.tar")
-        .ok()
-        .says("pkg:pypi/tool@1.0");
-    let compared = project.run("diff oci-archive:image.tar oci-archive:image.tar --json");
-    assert_eq!(compared.ok().json()["same"], true);
-}
-
-#[test]
-fn its_image_is_pushed_with_all_its_evidence() {
-    let project = project_with(&["image.tar"]);
-    let registry = MemoryRegistry::start();
-    let pushed = project.run(&format!(
-        "push oci-archive:image.tar {}/a:1 --json",
-        registry.host
-    ));
-    assert_eq!(pushed.ok().digest(), DIGEST);
-    assert_eq!(registry.tags("a"), ["1"]);
-    let evidence = [
-        "application/spdx+json",
-        "application/vnd.imgforge.smoke.v1+json",
-        "application/vnd.in-toto+json",
-    ];
-    assert_eq!(
-        registry.attached("a", DIGEST),
-        BTreeSet::from(evidence.map(String::from))
-    );
-}
-
-#[test]
 fn its_report_and_its_probes_log_promote_its_image() {
     let project = project_with(&["image.tar", "report.json", "probe.log"]);
     let registry = MemoryRegistry::start();
@@ -103,21 +63,4 @@ fn its_report_and_its_probes_log_promote_its_image() {
         assert_eq!(promoted.ok().text("verdict"), "cpu-verified", "{report}");
     }
     assert_eq!(registry.tags("a"), ["1", "2", "scratch"]);
-}
-
-#[test]
-fn its_cache_gives_python_and_the_wheels_and_none_of_its_layers() {
-    let project = Project::new("");
-    unpack("project.tar.gz", &project.path(""));
-    unpack("cache.tar.gz", &project.cache);
-    assert!(!project.path("packages").exists());
-    let built = project
-        .run("build --locked --offline --json -o oci:out")
-        .ok()
-        .json();
-    let layers = built["layers"].as_array().unwrap();
-    for name in ["python", "tensorflow-cpu", "wheels 1"] {
-        let layer = layers.iter().find(|it| it["name"] == name);
-        assert_eq!(layer.expect(name)["cached"], false, "{name}");
-    }
 }

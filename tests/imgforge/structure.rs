@@ -4,19 +4,28 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 /// Any folder may import these from the rows below its own.
-const COMMON: [&str; 7] = [
-    "util", "store", "layer", "oci", "compat", "spec", "lockfile",
+const COMMON: [&str; 10] = [
+    "remedy",
+    "knowledge",
+    "project",
+    "util",
+    "store",
+    "layer",
+    "oci",
+    "compat",
+    "spec",
+    "lockfile",
 ];
 
 /// From the top down: each folder, and what else it may import.
-const FOLDERS: [(&str, &str); 26] = [
-    ("cli", "pipeline probe doctor draft"),
+const FOLDERS: [(&str, &str); 29] = [
+    ("cli", "pipeline probe doctor init"),
     (
         "pipeline",
         "publish export gate checks jobs doctor execute resolve packages fetch images registry \
          runtime plan probe net",
     ),
-    ("draft", ""),
+    ("init", ""),
     ("publish", "gate probe images registry net"),
     ("export", "gate packages"),
     ("gate", "probe"),
@@ -34,12 +43,15 @@ const FOLDERS: [(&str, &str); 26] = [
     ("probe", ""),
     ("lockfile", ""),
     ("spec", ""),
+    ("project", ""),
+    ("knowledge", ""),
     ("compat", ""),
     ("net", ""),
     ("oci", ""),
     ("layer", ""),
     ("store", ""),
     ("util", ""),
+    ("remedy", ""),
 ];
 
 fn source() -> PathBuf {

@@ -218,12 +218,7 @@ impl Executor<'_> {
 
     fn wheel_place(&self, package: &Package, vendor: Vendor) -> Result<WheelPlace> {
         let is_public = |url: &&url::Url| {
-            let with_login = self
-                .env
-                .sources
-                .fetcher
-                .mirrors
-                .with_credentials((*url).clone());
+            let with_login = self.env.sources.mirrors().with_credentials((*url).clone());
             url.scheme() != "file"
                 && !crate::util::url_secrets::lacks_token(url)
                 && with_login == **url

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
+use lazy_regex::regex;
 use regex::{Regex, RegexSet};
 
 use crate::layer::{Data, FileTree};
@@ -125,10 +126,9 @@ fn has_login(text: &str) -> bool {
         ))
         .unwrap()
     });
-    static PLACEHOLDER: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"^[$<{*]|^%s$|^[A-Z_]+$|^(pass|password|token)$").unwrap());
+    let placeholder = regex!(r"^[$<{*]|^%s$|^[A-Z_]+$|^(pass|password|token)$");
     let mut secrets = LOGIN
         .captures_iter(text)
         .filter_map(|found| found.iter().skip(1).flatten().next());
-    secrets.any(|secret| !PLACEHOLDER.is_match(secret.as_str()))
+    secrets.any(|secret| !placeholder.is_match(secret.as_str()))
 }

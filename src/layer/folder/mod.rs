@@ -15,7 +15,7 @@ pub use ignore::Patterns;
 use crate::layer::FileTree;
 use crate::util::error::Failure;
 use crate::util::events;
-use crate::util::text::{list, size};
+use crate::util::text::{list_first, size};
 use crate::util::text_file::{read_text, read_with_comments};
 
 /// The file by which a folder that `render` wrote is known.
@@ -53,15 +53,11 @@ impl Rules {
         let dockerignore = dockerignore(root)?;
         let walked = walk::walk(root, self, &dockerignore, &skip)?;
         if let Some(first) = walked.left_out.first() {
-            let more = match walked.left_out.len().saturating_sub(SHOWN) {
-                0 => String::new(),
-                count => format!(" and {count} more"),
-            };
             events::note_once(format!(
-                "left out of {}, as git ignores them or they are caches: {}{more}; \
+                "left out of {}, as git ignores them or they are caches: {}; \
                  include = [{first:?}] in {} would keep one",
                 root.file_name().unwrap_or_default().display(),
-                list(walked.left_out.iter().take(SHOWN)),
+                list_first(SHOWN, &walked.left_out),
                 self.table
             ));
         }

@@ -117,19 +117,10 @@ fn unpack(
         else {
             continue;
         };
-        let bytes = relocate(
-            &data.bytes()?,
-            &built.placeholder,
-            prefix,
-            built.file_mode == FileMode::Binary,
-        )?;
-        files.insert(
-            &name,
-            Node::File {
-                access: *access,
-                data: Data::Bytes(bytes.into()),
-            },
-        )?;
+        let is_binary = built.file_mode == FileMode::Binary;
+        let bytes = relocate(&data.bytes()?, &built.placeholder, prefix, is_binary)?;
+        let (access, data) = (*access, Data::Bytes(bytes.into()));
+        files.insert(&name, Node::File { access, data })?;
     }
     Ok(files)
 }

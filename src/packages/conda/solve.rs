@@ -106,12 +106,8 @@ fn query(fetcher: &Fetcher, subdir: Subdir, specs: &[MatchSpec]) -> Result<Vec<R
             .query([channel], [subdir, Subdir::NoArch], specs.to_vec())
             .recursive(true)
             .await?;
-        Ok(found
-            .repodata
-            .iter()
-            .flat_map(|records| records.iter())
-            .cloned()
-            .collect())
+        let records = found.repodata.iter().flat_map(|records| records.iter());
+        Ok(records.cloned().collect())
     })
 }
 

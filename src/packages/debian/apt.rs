@@ -39,12 +39,9 @@ pub fn choose(bare: BuildEnv, spec: &Spec, locked: &[Package]) -> Result<Vec<Pac
         &["/bin/sh", "-c", CHOOSE, "sh"],
     )
     .online(sources.store())?;
-    request.command.extend(
-        spec.apt
-            .packages
-            .iter()
-            .map(|name| name.get_ref().0.to_lowercase()),
-    );
+    for name in &spec.apt.packages {
+        request.command.push(name.to_string().to_lowercase());
+    }
     let mut out = Vec::new();
     let mut log = Vec::new();
     let status = events::task("resolve apt packages", None, |_| {
@@ -52,16 +49,9 @@ pub fn choose(bare: BuildEnv, spec: &Spec, locked: &[Package]) -> Result<Vec<Pac
     })?;
     let out = String::from_utf8_lossy(&out);
     let log = String::from_utf8_lossy(&log);
-    let said = log
-        .lines()
-        .chain(out.lines())
-        .filter(|line| {
-            ["E:", "W:", " "]
-                .iter()
-                .any(|start| line.starts_with(start))
-        })
-        .collect::<Vec<_>>()
-        .join("\n");
+    let is_complaint = |line: &&str| ["E:", "W:", " "].iter().any(|it| line.starts_with(it));
+    let complaints = log.lines().chain(out.lines()).filter(is_complaint);
+    let said = Vec::from_iter(complaints).join("\n");
     if status == 3 {
         let blamed = spec.apt.packages.iter().filter(|name| {
             said.split([' ', '\n', '\''])
@@ -153,15 +143,10 @@ fn settings(bare: BuildEnv, spec: &Spec, locked: &[Package]) -> Result<FileTree>
         files.insert(&path, Node::text(key))?;
     }
     files.insert("/etc/apt/sources.list.d/imgforge.list", Node::text(lines))?;
-    let pins: String = locked
-        .iter()
-        .map(|package| {
-            format!(
-                "Package: {}\nPin: version {}\nPin-Priority: 990\n\n",
-                package.name, package.version
-            )
-        })
-        .collect();
+    let mut pins = String::new();
+    for Package { name, version, .. } in locked {
+        pins += &format!("Package: {name}\nPin: version {version}\nPin-Priority: 990\n\n");
+    }
     files.insert("/etc/apt/preferences.d/imgforge", Node::text(pins))?;
     let options = format!(
         "APT::Sandbox::User root;\n\

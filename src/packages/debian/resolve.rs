@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use deb822_fast::Paragraph;
-use serde::Serialize;
 
 use super::archive::{List, SUITES, list, paragraphs, root};
 use crate::fetch::Fetcher;
 use crate::lockfile::Package;
 use crate::net::under;
-use crate::store::KeyInputs;
+use crate::store::{KeyInputs, key_inputs};
 use crate::util::events;
 use crate::util::urls::without_credentials;
 
@@ -149,16 +148,8 @@ struct BasePackages<'a> {
     lists: &'a [List],
 }
 
-impl KeyInputs for BasePackages<'_> {
-    const VERSION: u32 = 1;
-    type Value = Vec<Package>;
-
-    fn hashed(&self) -> impl Serialize {
-        let lists: Vec<_> = self
-            .lists
-            .iter()
-            .map(|list| (list.digest, without_credentials(&list.root)))
-            .collect();
-        ("base packages", env!("CARGO_PKG_VERSION"), WANTED, lists)
-    }
-}
+key_inputs!(BasePackages<'_> => Vec<Package>, version 1, |it| {
+    let lists: Vec<_> = it.lists.iter().map(|list| (list.digest,
+        without_credentials(&list.root))).collect();
+    (env!("CARGO_PKG_VERSION"), WANTED, lists)
+});

@@ -10,11 +10,11 @@ use url::Url;
 
 use super::index::file_at;
 use super::project_files::METADATA;
-use super::{PipRequest, WheelName, sdist};
+use super::{PipRequest, Versions, WheelName, sdist};
 use crate::layer::{FileTree, write_tar};
 use crate::lockfile::{PROJECT, Package};
 use crate::packages::{BuildEnv, Sources};
-use crate::spec::Origin;
+use crate::project::Origin;
 use crate::util::digest::Digest;
 use crate::util::error::Failure;
 use crate::util::events;
@@ -24,7 +24,7 @@ use crate::util::urls::without_credentials;
 
 /// A file or a project by its path from the spec's folder. Only a wheel has its name yet.
 pub fn local(sources: &Sources, path: &Path) -> Result<Package> {
-    let full = sources.fetcher.mirrors.folder.join(path);
+    let full = sources.mirrors().folder.join(path);
     let mut package = Package {
         path: Some(path.into()),
         ..Package::default()
@@ -42,11 +42,7 @@ pub fn local(sources: &Sources, path: &Path) -> Result<Package> {
         (package.sha256, package.size) = snapshot(sources, &full)?;
         return Ok(package);
     }
-    package.file = path
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned();
+    package.file = path.file_name().unwrap_or_default().display().to_string();
     (package.sha256, package.size) = Digest::of_file(&full)?;
     named(package)
 }
@@ -98,7 +94,7 @@ pub fn direct(env: BuildEnv, request: &PipRequest, origin: &Origin) -> Result<Pa
         name: sdist::likely_name(env, &package)?.unwrap_or_default(),
         ..package
     };
-    let package = sdist::prepare(env, request, package, &[])?;
+    let package = sdist::prepare(env, request, package, &Versions::new())?;
     let wheel = WheelName::parse(&sdist::wheel_of(env, &package)?.0)
         .context("the project's wheel has a strange name")?;
     Ok(Package {
@@ -111,7 +107,7 @@ pub fn direct(env: BuildEnv, request: &PipRequest, origin: &Origin) -> Result<Pa
 /// Puts a project's sources in the store again.
 pub(super) fn snapshot_again(sources: &Sources, project: &Package) -> Result<()> {
     let (digest, _) = match (&project.path, &project.url) {
-        (Some(path), _) => snapshot(sources, &sources.fetcher.mirrors.folder.join(path))?,
+        (Some(path), _) => snapshot(sources, &sources.mirrors().folder.join(path))?,
         (None, Some(url)) => checkout(sources, url, project.commit.as_deref())?.1,
         (None, None) => bail!("the lock gives it no place"),
     };
@@ -127,7 +123,7 @@ fn is_output(name: &str) -> bool {
 }
 
 fn snapshot(sources: &Sources, folder: &Path) -> Result<(Digest, u64)> {
-    let rules = &sources.fetcher.mirrors.source_rules;
+    let rules = &sources.mirrors().source_rules;
     put_project(sources, rules.sources(folder, is_output)?)
 }
 
@@ -143,7 +139,7 @@ fn put_project(sources: &Sources, files: FileTree) -> Result<(Digest, u64)> {
 /// its sources.
 fn checkout(sources: &Sources, url: &Url, commit: Option<&str>) -> Result<(String, (Digest, u64))> {
     sources.fetcher.net.require(url.as_str())?;
-    let whole = sources.fetcher.mirrors.with_credentials(url.clone());
+    let whole = sources.mirrors().with_credentials(url.clone());
     let (path, named) = whole
         .path()
         .rsplit_once('@')
@@ -179,24 +175,16 @@ fn checkout(sources: &Sources, url: &Url, commit: Option<&str>) -> Result<(Strin
         let revision = match git(&["fetch", "--quiet", "--depth=1", "origin", wanted]) {
             Ok(_) => "FETCH_HEAD",
             Err(_) => {
-                git(&[
-                    "fetch",
-                    "--quiet",
-                    "--tags",
-                    "origin",
-                    "+refs/heads/*:refs/remotes/origin/*",
-                ])?;
+                let branches = "+refs/heads/*:refs/remotes/origin/*";
+                git(&["fetch", "--quiet", "--tags", "origin", branches])?;
                 wanted
             }
         };
         git(&["checkout", "--quiet", revision, "--"])?;
         git(&["submodule", "update", "--quiet", "--init", "--recursive"])?;
-        let inner = url
-            .fragment()
-            .unwrap_or_default()
-            .split('&')
-            .find_map(|pair| pair.strip_prefix("subdirectory="))
-            .unwrap_or_default();
+        let mut pairs = url.fragment().unwrap_or_default().split('&');
+        let inner = pairs.find_map(|pair| pair.strip_prefix("subdirectory="));
+        let inner = inner.unwrap_or_default();
         let head = git(&["rev-parse", "HEAD"])?;
         let folder = scratch.path().join(crate::layer::clean_path(inner)?);
         let files = crate::layer::folder::checkout(&folder, is_output)?;

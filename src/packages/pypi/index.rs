@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use pep508_rs::PackageName;
 use serde_json::Value;
 use url::Url;
 
 use super::direct::snapshot_again;
-use super::{links, normalise, uv_command};
+use super::{links, uv};
 use crate::lockfile::{PROJECT, Package};
 use crate::net::{Expected, under};
 use crate::packages::Sources;
@@ -51,7 +52,7 @@ impl IndexFile {
         let path = links::path_of(sources, &self.url);
         let url = path.is_none().then(|| without_credentials(&self.url));
         Ok(Package {
-            name: normalise(name),
+            name: name.into(),
             version: version.into(),
             file: self.name.clone(),
             sha256,
@@ -71,7 +72,7 @@ pub(super) fn fetch(sources: &Sources, package: &Package) -> Result<PathBuf> {
     }
     let as_locked = || Ok(Vec::from_iter(package.url.clone()));
     let on_index = || {
-        let listed = files(sources, &package.name)?
+        let listed = files(sources, &package.name.parse()?)?
             .into_iter()
             .filter(|file| file.name == package.file);
         Ok(listed.map(|file| file.url).collect())
@@ -87,35 +88,24 @@ pub(super) fn fetch(sources: &Sources, package: &Package) -> Result<PathBuf> {
 
 /// The extra indexes, then the main one, as uv orders them.
 pub(super) fn indexes(sources: &Sources) -> Result<Vec<Url>> {
-    let main = sources
-        .fetcher
-        .mirrors
-        .index
-        .clone()
-        .map_or_else(|| uv_command::default_index(sources), Ok)?;
-    Ok(sources
-        .fetcher
-        .mirrors
-        .extra_indexes
-        .iter()
-        .cloned()
-        .chain([main])
-        .collect())
+    let mirrors = sources.mirrors();
+    let main = mirrors.index.clone();
+    let main = main.map_or_else(|| uv::default_index(sources), Ok)?;
+    Ok([&mirrors.extra_indexes[..], &[main]].concat())
 }
 
 /// The files that a package may be taken from.
-pub fn files(sources: &Sources, package: &str) -> Result<Vec<IndexFile>> {
-    let limits = &sources.fetcher.mirrors.limits;
-    let name = normalise(package);
-    sources.listing(&name, || {
+pub fn files(sources: &Sources, name: &PackageName) -> Result<Vec<IndexFile>> {
+    let limits = &sources.mirrors().limits;
+    sources.listing(name.as_ref(), || {
         let mut files = links::linked(sources)?;
-        files.retain(|file| links::package_of(file).as_ref() == Some(&name));
-        if let Some(locked) = limits.placed.get(&name) {
+        files.retain(|file| links::package_of(file).as_ref() == Some(name));
+        if let Some(locked) = limits.placed().get(name) {
             files = links::placed(sources, locked)?;
-        } else if files.is_empty() || !limits.no_index {
-            files.extend(ask_indexes(sources, &name)?);
+        } else if files.is_empty() || limits.no_index.is_none() {
+            files.extend(ask_indexes(sources, name)?);
         }
-        if limits.no_binary.contains(&name) {
+        if limits.no_binary.contains(name) {
             files.retain(|file| !file.name.ends_with(".whl"));
         }
         Ok(files)
@@ -124,19 +114,15 @@ pub fn files(sources: &Sources, package: &str) -> Result<Vec<IndexFile>> {
 
 /// A package's files on the first index that has any, so that a public package cannot stand in for
 /// a private one.
-fn ask_indexes(sources: &Sources, package: &str) -> Result<Vec<IndexFile>> {
-    let private = sources
-        .fetcher
-        .mirrors
-        .private
-        .iter()
-        .find(|index| index.packages().any(|name| name == normalise(package)));
+fn ask_indexes(sources: &Sources, package: &PackageName) -> Result<Vec<IndexFile>> {
+    let mut private = sources.mirrors().private.iter();
+    let private = private.find(|index| index.packages().any(|name| name == *package));
     let asked = match private {
         Some(index) => vec![index.url().clone()],
         None => indexes(sources)?,
     };
     for index in asked {
-        let files = page(sources, under(&index, &format!("{}/", normalise(package)))?)?;
+        let files = page(sources, under(&index, &format!("{package}/"))?)?;
         if !files.is_empty() {
             return Ok(files);
         }
@@ -174,10 +160,10 @@ pub(super) fn page(sources: &Sources, url: Url) -> Result<Vec<IndexFile>> {
 }
 
 /// The packages that no public index may be asked for, or not for all of their files.
-fn restricted(sources: &Sources) -> Result<BTreeSet<String>> {
-    let mirrors = &sources.fetcher.mirrors;
+fn restricted(sources: &Sources) -> Result<BTreeSet<PackageName>> {
+    let mirrors = sources.mirrors();
     let mut names = mirrors.limits.no_binary.clone();
-    names.extend(mirrors.limits.placed.keys().cloned());
+    names.extend(mirrors.limits.placed().into_keys());
     for index in &mirrors.private {
         for name in index.packages() {
             let message = format!(
@@ -191,7 +177,7 @@ fn restricted(sources: &Sources) -> Result<BTreeSet<String>> {
             names.insert(name);
         }
     }
-    if mirrors.limits.no_index {
+    if mirrors.limits.no_index.is_some() {
         names.extend(links::linked(sources)?.iter().filter_map(links::package_of));
     }
     Ok(names)
@@ -202,7 +188,7 @@ fn restricted(sources: &Sources) -> Result<BTreeSet<String>> {
 pub(super) fn write_private(sources: &Sources, folder: &std::path::Path) -> Result<()> {
     for name in restricted(sources)? {
         let link = |file: IndexFile| {
-            let mut url = sources.fetcher.mirrors.with_credentials(file.url);
+            let mut url = sources.mirrors().with_credentials(file.url);
             let fragment = file.sha256.map(|digest| format!("sha256={}", digest.hex()));
             url.set_fragment(fragment.as_deref());
             let href = html_escape::encode_double_quoted_attribute(url.as_str());
@@ -215,8 +201,8 @@ pub(super) fn write_private(sources: &Sources, folder: &std::path::Path) -> Resu
             )
         };
         let page: String = files(sources, &name)?.into_iter().map(link).collect();
-        fs_err::create_dir_all(folder.join(&name))?;
-        fs_err::write(folder.join(name).join("index.html"), page)?;
+        fs_err::create_dir_all(folder.join(name.as_ref()))?;
+        fs_err::write(folder.join(name.as_ref()).join("index.html"), page)?;
     }
     Ok(())
 }

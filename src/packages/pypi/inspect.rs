@@ -47,7 +47,7 @@ pub fn facts_at(sources: &Sources, url: &Url) -> Result<Facts> {
 fn remote<'a>(sources: &'a Sources, url: &Url) -> Result<Zip<RemoteFile<'a>>> {
     let file = RemoteFile::open(
         &sources.fetcher.net,
-        sources.fetcher.mirrors.with_credentials(url.clone()),
+        sources.mirrors().with_credentials(url.clone()),
     )?;
     let size = file.size;
     Zip::new(file, size)

@@ -3,25 +3,29 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use pep508_rs::PackageName;
 use url::Url;
 
 use super::index::{IndexFile, file_at, page};
 use super::tags::{WheelName, sdist_name};
 use crate::packages::Sources;
-use crate::spec::{LockedFile, Origin};
+use crate::project::{LockedFile, Origin};
 use crate::util::error::Failure;
 
 /// The package that a wheel or an sdist is of.
-pub(super) fn package_of(file: &IndexFile) -> Option<String> {
+pub(super) fn package_of(file: &IndexFile) -> Option<PackageName> {
     let wheel = WheelName::parse(&file.name).map(|wheel| wheel.name);
-    wheel.or_else(|| Some(sdist_name(&file.name)?.0))
+    wheel
+        .or_else(|| Some(sdist_name(&file.name)?.0))?
+        .parse()
+        .ok()
 }
 
 /// A path from the spec's folder is given as a `file:` URL.
 pub(super) fn url_of(sources: &Sources, origin: &Origin) -> Result<Url> {
     let path = match origin {
         Origin::Url(url) => return Ok(url.clone()),
-        Origin::Path(path) => sources.fetcher.mirrors.folder.join(path),
+        Origin::Path(path) => sources.mirrors().folder.join(path),
     };
     let failure = Failure::usage(format!("{} does not exist", path.display()));
     ensure!(
@@ -38,7 +42,7 @@ pub(super) fn url_of(sources: &Sources, origin: &Origin) -> Result<Url> {
 pub(super) fn linked(sources: &Sources) -> Result<Vec<IndexFile>> {
     sources.listing("--find-links", || {
         let mut files = Vec::new();
-        for link in &sources.fetcher.mirrors.limits.links {
+        for link in &sources.mirrors().limits.find_links {
             let url = url_of(sources, link)?;
             let folder = url.to_file_path().ok();
             let Some(folder) = folder.filter(|path| link.url().is_none() && path.is_dir()) else {
@@ -75,21 +79,24 @@ pub(super) fn placed(sources: &Sources, locked: &[LockedFile]) -> Result<Vec<Ind
 /// The path from the spec's folder of a file that was found there. A lock holds it in place of the
 /// URL, which is right on one machine only.
 pub(super) fn path_of(sources: &Sources, url: &Url) -> Option<PathBuf> {
-    let limits = &sources.fetcher.mirrors.limits;
+    let limits = &sources.mirrors().limits;
     let found = url.to_file_path().ok().filter(|_| url.scheme() == "file")?;
-    let placed = limits.placed.values().flatten();
-    let placed = placed.filter_map(|file| file.origin.as_ref());
+    let placed = limits.placed();
+    let placed = placed
+        .values()
+        .flatten()
+        .filter_map(|file| file.origin.as_ref());
     let name = Path::new(found.file_name()?);
     let real = found.canonicalize().ok()?;
     let paths = limits
-        .links
+        .find_links
         .iter()
         .chain(placed)
         .flat_map(|origin| match origin {
             Origin::Path(path) => vec![path.join(name), path.clone()],
             Origin::Url(_) => Vec::new(),
         });
-    let folder = &sources.fetcher.mirrors.folder;
+    let folder = &sources.mirrors().folder;
     paths
         .into_iter()
         .find(|path| folder.join(path).canonicalize().is_ok_and(|it| it == real))

@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use jiff::Timestamp;
 use pep440_rs::{Version, VersionSpecifiers};
-use pep508_rs::Requirement;
+use pep508_rs::{PackageName, Requirement};
 use serde::{Deserialize, Serialize};
 
 use super::index::{IndexFile, files, indexes};
 use super::tags::{WheelName, sdist_name};
 use crate::compat::allows;
 use crate::packages::Sources;
-use crate::spec::exact_version;
-use crate::store::KeyInputs;
+use crate::project::exact_version;
+use crate::store::{KeyInputs, key_inputs};
 use crate::util::version::Dotted;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -31,9 +31,8 @@ pub struct Offer {
     pub sdists: BTreeSet<Dotted>,
 }
 
-/// What an offer is judged for.
-#[derive(Serialize)]
-pub struct Market<'a> {
+/// The Pythons, the glibc and the date that an offer is judged for.
+pub struct OfferScope<'a> {
     pub pythons: &'a [Dotted],
     pub glibc: &'a Dotted,
     /// Later versions count only where the requirement allows no other.
@@ -44,45 +43,51 @@ pub struct Market<'a> {
 struct ExactOffer<'a> {
     indexes: Vec<String>,
     requirement: String,
-    market: &'a Market<'a>,
+    scope: &'a OfferScope<'a>,
 }
 
-impl KeyInputs for ExactOffer<'_> {
-    const VERSION: u32 = 1;
-    type Value = Offer;
+key_inputs!(ExactOffer<'_> => Offer, version 1, |it| {
+    let OfferScope { pythons, glibc,.. } = it.scope;
+    (&it.indexes, &it.requirement, pythons, glibc)
+});
 
-    fn hashed(&self) -> impl Serialize {
-        let Market { pythons, glibc, .. } = self.market;
-        ("offer", &self.indexes, &self.requirement, pythons, glibc)
+pub trait Index: Sync {
+    fn files(&self, name: &PackageName) -> Result<Vec<IndexFile>>;
+
+    fn offer(&self, requirement: &Requirement, scope: &OfferScope) -> Result<Offer> {
+        Ok(judge(&self.files(&requirement.name)?, requirement, scope))
+    }
+
+    /// When a version was published, if the index says so.
+    fn first_upload(&self, name: &PackageName, version: &Version) -> Option<Timestamp> {
+        let mut listed = self.files(name).ok()?;
+        listed.retain(|file| version_of(file).as_ref() == Some(version));
+        listed.iter().filter_map(|file| file.uploaded).min()
     }
 }
 
-pub fn offer(sources: &Sources, requirement: &Requirement, market: &Market) -> Result<Offer> {
-    let key = ExactOffer {
-        indexes: indexes(sources)?.into_iter().map(String::from).collect(),
-        requirement: requirement.to_string(),
-        market,
+impl Index for Sources {
+    fn files(&self, name: &PackageName) -> Result<Vec<IndexFile>> {
+        files(self, name)
     }
-    .key();
-    let is_lasting = sources.fetcher.mirrors.limits.is_empty();
-    if let Some(offer) = sources.store().get(key).filter(|_| is_lasting) {
-        return Ok(offer);
-    }
-    let listed = files(sources, requirement.name.as_ref())?;
-    let offer = judge(&listed, requirement, market);
-    if is_lasting && exact_version(requirement).is_some() && offer.newest.is_some() {
-        sources.store().put(key, &offer)?;
-    }
-    Ok(offer)
-}
 
-/// When a version was published, if the index says so.
-pub fn first_upload(sources: &Sources, name: &str, version: &Version) -> Option<Timestamp> {
-    let listed = files(sources, name).ok()?;
-    let own = listed
-        .iter()
-        .filter(|file| version_of(file).as_ref() == Some(version));
-    own.filter_map(|file| file.uploaded).min()
+    fn offer(&self, requirement: &Requirement, scope: &OfferScope) -> Result<Offer> {
+        let key = ExactOffer {
+            indexes: indexes(self)?.into_iter().map(String::from).collect(),
+            requirement: requirement.to_string(),
+            scope,
+        }
+        .key();
+        let is_lasting = self.fetcher.mirrors.limits.is_empty();
+        if let Some(offer) = self.store().get(key).filter(|_| is_lasting) {
+            return Ok(offer);
+        }
+        let offer = judge(&files(self, &requirement.name)?, requirement, scope);
+        if is_lasting && exact_version(requirement).is_some() && offer.newest.is_some() {
+            self.store().put(key, &offer)?;
+        }
+        Ok(offer)
+    }
 }
 
 /// Nothing for a file of another system.
@@ -97,7 +102,7 @@ fn version_of(file: &IndexFile) -> Option<Version> {
 /// A file for Linux. One that is no wheel is an sdist.
 type Usable<'a> = (&'a IndexFile, Option<WheelName>);
 
-fn judge(listed: &[IndexFile], requirement: &Requirement, market: &Market) -> Offer {
+fn judge(listed: &[IndexFile], requirement: &Requirement, scope: &OfferScope) -> Offer {
     let is_exact = exact_version(requirement).is_some();
     let mut offer = Offer {
         is_known: !listed.is_empty(),
@@ -119,7 +124,7 @@ fn judge(listed: &[IndexFile], requirement: &Requirement, market: &Market) -> Of
         .values()
         .filter_map(|files| first_upload(files))
         .min();
-    if let Some(day) = market.day {
+    if let Some(day) = scope.day {
         narrow(&mut versions, |_, files| first_upload(files) <= Some(day));
     }
     let Some((newest, newest_files)) = versions.last_key_value() else {
@@ -130,7 +135,7 @@ fn judge(listed: &[IndexFile], requirement: &Requirement, market: &Market) -> Of
     for (file, wheel) in versions.values().flatten() {
         let range = file.requires_python.as_deref();
         let range = range.and_then(|range| range.parse::<VersionSpecifiers>().ok());
-        for python in market.pythons {
+        for python in scope.pythons {
             if range
                 .as_ref()
                 .is_some_and(|range| !range.contains(&python.late_patch()))
@@ -138,7 +143,7 @@ fn judge(listed: &[IndexFile], requirement: &Requirement, market: &Market) -> Of
                 continue;
             }
             match wheel {
-                Some(wheel) if wheel.rank(python, market.glibc).is_none() => false,
+                Some(wheel) if wheel.rank(python, scope.glibc).is_none() => false,
                 Some(_) => offer.wheels.insert(python.clone()),
                 None => offer.sdists.insert(python.clone()),
             };

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
+use lazy_regex::regex;
 use regex::Regex;
 
 use crate::util::digest::Digest;
@@ -44,9 +44,7 @@ pub fn dependency_files(folder: &Path) -> BTreeMap<PathBuf, Digest> {
 
 fn candidates(folder: &Path) -> Vec<PathBuf> {
     const MAX_DEPTH: usize = 3;
-    static LIST: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)(req|dep|constraint).*\.(txt|in|pip|py|toml|json|ya?ml)$").unwrap()
-    });
+    let list = regex!(r"(?i)(req|dep|constraint).*\.(txt|in|pip|py|toml|json|ya?ml)$");
     let walk = walkdir::WalkDir::new(folder)
         .min_depth(1)
         .max_depth(MAX_DEPTH);
@@ -59,7 +57,7 @@ fn candidates(folder: &Path) -> Vec<PathBuf> {
         Some(path.to_owned())
     });
     paths
-        .filter(|path| LIST.is_match(&path.to_string_lossy()))
+        .filter(|path| list.is_match(&path.to_string_lossy()))
         .collect()
 }
 

@@ -6,7 +6,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::index::fetch;
-use super::{Conflict, PipRequest, installed, sdist_log, sdist_needs};
+use super::{
+    Conflict, Cutoffs, PipRequest, PipTask, Versions, installed, sdist_log, sdist_needs,
+    versions_of,
+};
 use crate::layer::{FileTree, Zip, decode_by_name};
 use crate::lockfile::{PROJECT, Package};
 use crate::packages::{BuildEnv, compiler};
@@ -17,6 +20,7 @@ use crate::util::digest::Digest;
 use crate::util::error::{Failure, cause_of};
 use crate::util::events;
 use crate::util::image_paths::INPUTS;
+use crate::util::names::{known, normalise};
 use crate::util::text::slug;
 
 /// The name that a project's files give it, read before it is built.
@@ -28,7 +32,7 @@ pub(super) fn likely_name(env: BuildEnv, package: &Package) -> Result<Option<Str
         let bytes = source.get(file)?.data()?.bytes().ok()?;
         let text = String::from_utf8_lossy(&bytes);
         let found = pattern.captures(&text)?;
-        Some(super::normalise(&found[1]))
+        Some(normalise(&found[1]))
     };
     Ok(["PKG-INFO", "pyproject.toml", "setup.cfg", "setup.py"]
         .into_iter()
@@ -36,58 +40,47 @@ pub(super) fn likely_name(env: BuildEnv, package: &Package) -> Result<Option<Str
 }
 
 /// Adds to an sdist the wheels that build it, and a compiler if it cannot be built without one.
-/// `beside` are the names and versions that it will be installed with.
+/// `beside` are the versions that it will be installed with.
 pub(super) fn prepare(
     env: BuildEnv,
     request: &PipRequest,
     mut package: Package,
-    beside: &[(String, String)],
+    beside: &Versions,
 ) -> Result<Package> {
     let source = source(env, &package)?;
     let unknown = format!("cannot choose what builds {}", title(&package));
-    let mut requirements = sdist_needs::requirements(&source).context(unknown.clone())?;
     let is_same = |other: &&Package| {
         other.name == package.name || other.path.is_some() && other.path == package.path
     };
-    let Package {
-        build: locked,
-        compiler,
-        ..
-    } = request
-        .locked
-        .iter()
-        .find(is_same)
-        .cloned()
-        .unwrap_or_default();
+    let old = request.locked.iter().find(is_same);
+    let old = old.cloned().unwrap_or_default();
     let is_named = |name: &String| {
-        super::normalise(name) == package.name || package.path.as_deref() == Some(name.as_ref())
+        normalise(name) == package.name || package.path.as_deref() == Some(name.as_ref())
     };
-    let tensorflow = request
-        .with_tensorflow
-        .as_ref()
-        .filter(|(names, _)| names.iter().any(is_named))
-        .map(|(_, tensorflow)| (**tensorflow).clone());
-    let mut needs_compiler = tensorflow.is_some() || !compiler.is_empty();
-    let tensorflow = tensorflow.unwrap_or_default();
-    requirements.extend(tensorflow.requirements.iter().cloned());
+    let tensorflow = request.tensorflow_for_builds.as_ref();
+    let tensorflow = tensorflow.filter(|it| it.sdists.iter().any(is_named));
+    let mut needs_compiler = tensorflow.is_some() || !old.compiler.is_empty();
+
+    let empty = PipTask::new(request.task.target.clone());
+    let mut task = tensorflow.map_or(empty, |it| it.task.clone());
+    let declared = sdist_needs::requirements(&source).context(unknown.clone())?;
+    task.requirements.splice(0..0, declared);
+    task.cutoffs = Cutoffs {
+        earlier_as_of: Default::default(),
+        exempt_from_all: Default::default(),
+        ..request.task.cutoffs.clone()
+    };
+    task.preferred = versions_of(&old.build);
     // Code that is compiled against one NumPy may not import with an older.
-    let numpy = beside.iter().filter(|(name, _)| name == "numpy").cloned();
-    let kept = locked
-        .iter()
-        .filter(|tool| numpy.clone().all(|(name, _)| name != tool.name));
-    let preferences = kept
-        .map(|tool| (tool.name.clone(), tool.version.clone()))
-        .chain(numpy.clone())
-        .collect();
+    if let Some(numpy) = beside.get(&known("numpy")) {
+        task.preferred.insert(known("numpy"), numpy.clone());
+    }
     let mut tools = PipRequest {
-        requirements,
-        preferences,
-        locked,
-        exclude_newer: request.exclude_newer,
-        as_of: request.as_of,
-        timeless: request.timeless.clone(),
+        task,
+        direct: Vec::from_iter(tensorflow.and_then(|it| it.wheel.clone())),
+        locked: old.build,
         compiler: request.compiler.clone(),
-        ..tensorflow
+        tensorflow_for_builds: None,
     };
     let mut wanted = request.compiler.clone();
     if let Some(wanted) = &mut wanted {
@@ -102,14 +95,15 @@ pub(super) fn prepare(
     loop {
         package.build = resolve_tools(env, tools.clone()).context(unknown.clone())?;
         if let Some(wanted) = wanted.take_if(|_| needs_compiler) {
-            package.compiler = compiler::choose(env.sources, &wanted, &env.base.glibc, &compiler)?;
+            package.compiler =
+                compiler::choose(env.sources, &wanted, &env.base.glibc, &old.compiler)?;
         }
         let Some(log) = failed_build(env, &package)? else {
             return Ok(package);
         };
         let fetched = sdist_log::unfetched(&log);
-        if let Some(line) = fetched.filter(|line| !tools.requirements.contains(line)) {
-            tools.requirements.push(line);
+        if let Some(line) = fetched.filter(|line| !tools.task.requirements.contains(line)) {
+            tools.task.requirements.push(line);
         } else if may_need_compiler && wanted.is_some() {
             // Many packages hold C that they can do without, so this comes second.
             needs_compiler = true;
@@ -122,7 +116,10 @@ pub(super) fn prepare(
 /// An sdist that is later than `as_of` may need later tools.
 fn resolve_tools(env: BuildEnv, mut tools: PipRequest) -> Result<Vec<Package>> {
     match super::resolve(env, &tools) {
-        Err(error) if cause_of::<Conflict>(&error).is_some() && tools.as_of.take().is_some() => {
+        Err(error)
+            if cause_of::<Conflict>(&error).is_some()
+                && tools.task.cutoffs.as_of.take().is_some() =>
+        {
             resolve_tools(env, tools)
         }
         resolution => Ok(resolution?.packages),

@@ -1,9 +1,9 @@
 //! What is shown of an sdist that fails to build.
 
-use std::fmt;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use lazy_regex::regex;
 use pep508_rs::Requirement;
 use regex::Regex;
 
@@ -13,14 +13,9 @@ use crate::util::text::tail;
 const SHOWN_LINES: usize = 6;
 
 /// The name of a package of the index whose sdist did not build.
-#[derive(Debug)]
-pub struct Unbuilt(pub String);
-
-impl fmt::Display for Unbuilt {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} has no wheel for this Python", self.0)
-    }
-}
+#[derive(Debug, thiserror::Error)]
+#[error("{0} has no wheel for this Python")]
+pub struct Unbuilt(pub pep508_rs::PackageName);
 
 /// Moves the log of a failed build to `file`, and leaves its cause in the error.
 pub(super) fn shorten(mut error: anyhow::Error, file: &Path) -> anyhow::Error {
@@ -34,20 +29,17 @@ pub(super) fn shorten(mut error: anyhow::Error, file: &Path) -> anyhow::Error {
 }
 
 /// The requirement that setuptools has tried to fetch for `setup_requires`, with no network.
-pub(super) fn unfetched(log: &str) -> Option<String> {
+pub(super) fn unfetched(log: &str) -> Option<Requirement> {
     static UNFETCHED: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r"(?:No matching distribution found for |Requirement\.parse\(')([^\s']+)";
         Regex::new(pattern).unwrap()
     });
-    let requirement: Requirement = UNFETCHED.captures(log)?[1].parse().ok()?;
-    Some(requirement.to_string())
+    UNFETCHED.captures(log)?[1].parse().ok()
 }
 
 /// The first errors that are not pip's own account of having failed.
 fn cause_in(log: &str) -> String {
-    static ERROR: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)^[\w.]*(error|exception)\b|\berror:|CMake Error|: not found$").unwrap()
-    });
+    let error = regex!(r"(?i)^[\w.]*(error|exception)\b|\berror:|CMake Error|: not found$");
     static PIP: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = "subprocess-exited|metadata-generation-failed|Failed (building|cleaning|to build)\
                        |Command errored out|failed-wheel-build|legacy-install";
@@ -55,7 +47,7 @@ fn cause_in(log: &str) -> String {
     });
     let mut shown: Vec<&str> = Vec::new();
     for line in log.lines().map(str::trim) {
-        if ERROR.is_match(line) && !PIP.is_match(line) && !shown.contains(&line) {
+        if error.is_match(line) && !PIP.is_match(line) && !shown.contains(&line) {
             shown.push(line);
         }
     }

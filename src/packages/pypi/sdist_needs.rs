@@ -28,7 +28,7 @@ fn bytes(source: &FileTree, path: &str) -> Result<Vec<u8>> {
 }
 
 /// The Python packages that build it.
-pub(super) fn requirements(source: &FileTree) -> Result<Vec<String>> {
+pub(super) fn requirements(source: &FileTree) -> Result<Vec<Requirement>> {
     let project: toml::Table = toml::from_slice(&bytes(source, "pyproject.toml")?)
         .context("cannot read its pyproject.toml")?;
     let named = project
@@ -37,20 +37,19 @@ pub(super) fn requirements(source: &FileTree) -> Result<Vec<String>> {
     let mut requirements = Vec::new();
     if let Some(named) = named {
         for line in named.iter().filter_map(toml::Value::as_str) {
-            // Parsed, so that a package cannot hand the resolver options of its own.
-            requirements.push(line.parse::<Requirement>()?.to_string());
+            requirements.push(line.parse()?);
         }
     } else {
-        requirements.push(USUAL.into());
+        requirements.push(USUAL.parse()?);
         let script = bytes(source, "setup.py")?;
         let script = String::from_utf8_lossy(&script);
         for (package, pattern) in UNDECLARED {
             if Regex::new(pattern)?.is_match(&script) {
-                requirements.push(package.into());
+                requirements.push(package.parse()?);
             }
         }
     }
-    requirements.extend(["pip", "wheel"].map(String::from));
+    requirements.extend(["pip".parse()?, "wheel".parse()?]);
     Ok(requirements)
 }
 

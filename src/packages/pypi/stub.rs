@@ -1,16 +1,35 @@
-//! Empty wheels that a resolver takes in place of a package: for another distribution of the chosen
-//! TensorFlow, and for an sdist that is not built yet.
+//! Stubs: empty wheels that a solver takes in place of a package. One stands for a package that
+//! counts as installed, or for an sdist that is not built yet.
 
 use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
+use pep440_rs::Version;
+use pep508_rs::{PackageName, Requirement};
 
-const MARK: &str = "+imgforge";
+use super::PipTask;
 
-/// A version that meets what `real` meets, and that no index has.
-pub fn version(real: &str) -> String {
-    format!("{}{MARK}", real.split('+').next().unwrap_or(real))
+pub const MARK: &str = "+imgforge";
+
+/// A version that meets the same requirements as `real`, and that no index has.
+pub fn version(real: &Version) -> String {
+    format!("{}{MARK}", real.clone().without_local())
+}
+
+/// The text of a file of requirements.
+pub fn lines(requirements: &[Requirement]) -> String {
+    requirements
+        .iter()
+        .map(|line| format!("{line}\n"))
+        .collect()
+}
+
+/// The text of the task's constraints, and of those that hold each stand-in to its stub.
+pub fn constraints(task: &PipTask) -> String {
+    let stand_ins = task.stand_ins.iter();
+    let held = stand_ins.map(|(name, real)| format!("{name}=={}\n", version(real)));
+    lines(&task.constraints) + &held.collect::<String>()
 }
 
 /// The version that a stub's stands for.
@@ -51,10 +70,14 @@ pub fn dist_info(
 }
 
 /// A stub's file name and bytes.
-pub fn wheel(name: &str, real: &str, requires_python: Option<&str>) -> Result<(String, Vec<u8>)> {
+pub fn wheel(
+    name: &PackageName,
+    real: &Version,
+    requires_python: Option<&str>,
+) -> Result<(String, Vec<u8>)> {
     let version = version(real);
     let mut zip = rawzip::ZipArchiveWriter::new(Vec::new());
-    for (path, text) in dist_info(name, &version, requires_python) {
+    for (path, text) in dist_info(name.as_ref(), &version, requires_python) {
         // uv refuses a stored member whose size follows it.
         let (mut entry, config) = zip
             .new_file(path.as_str())
@@ -72,12 +95,17 @@ pub fn wheel(name: &str, real: &str, requires_python: Option<&str>) -> Result<(S
     Ok((file_name(name, real), zip.finish()?))
 }
 
-pub fn file_name(name: &str, real: &str) -> String {
-    let name = name.replace('-', "_");
+pub fn file_name(name: &PackageName, real: &Version) -> String {
+    let name = name.as_dist_info_name();
     format!("{name}-{}-py2.py3-none-any.whl", version(real))
 }
 
-pub fn write(folder: &Path, name: &str, real: &str, requires_python: Option<&str>) -> Result<()> {
+pub fn write(
+    folder: &Path,
+    name: &PackageName,
+    real: &Version,
+    requires_python: Option<&str>,
+) -> Result<()> {
     let (file, bytes) = wheel(name, real, requires_python)?;
     Ok(fs_err::write(folder.join(file), bytes)?)
 }

@@ -91,12 +91,8 @@ fn files(
     );
     let record = in_info("RECORD").context("it has no .dist-info/RECORD")?;
     let format = zip.text(in_info("WHEEL").context("it has no .dist-info/WHEEL")?)?;
-    ensure!(
-        format
-            .lines()
-            .any(|line| line.starts_with("Wheel-Version: 1.")),
-        "its Wheel-Version is not 1"
-    );
+    let is_known = format.lines().any(|it| it.starts_with("Wheel-Version: 1."));
+    ensure!(is_known, "its Wheel-Version is not 1");
     let text = zip.text(record)?;
     let rows = csv::ReaderBuilder::new()
         .has_headers(false)

@@ -1,0 +1,200 @@
+//! Solves with uv, which is never allowed to run a package's code.
+//!
+//! uv therefore cannot read an sdist. It is shown a stub for each: an empty wheel with the sdist's
+//! name and version. If it picks a stub, the caller builds that sdist and asks again.
+
+mod command;
+mod kept_pages;
+mod output;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use pep440_rs::Version;
+use pep508_rs::PackageName;
+use url::Url;
+
+pub(super) use command::default_index;
+
+use super::index::{IndexFile, files, write_private};
+use super::solver::{Pinned, Supply};
+use super::tags::sdist_name;
+use super::{Answer, PipSolver, PipTarget, PipTask, Solved, WheelName, stub};
+use crate::packages::Sources;
+use crate::project::exact_version;
+use crate::store::Scratch;
+use crate::util::version::Dotted;
+use command::Network;
+use output::{Entry, Outcome};
+
+pub struct Uv<'a>(pub &'a Sources);
+
+impl PipSolver for Uv<'_> {
+    fn supports(&self, python: &Dotted) -> bool {
+        *python >= Dotted::new(3, 6)
+    }
+
+    fn solve(&self, task: &PipTask) -> Result<Answer> {
+        let mut folder = WorkDir::new(self.0, task)?;
+        let solved = match kept_pages::solve(self, &folder)? {
+            Some(entries) => folder.chosen(entries),
+            None => folder.solve()?,
+        };
+        let sdists = folder.stubbed.into_keys().collect();
+        Ok(Answer { solved, sdists })
+    }
+}
+
+/// The folder that uv runs in, with the files of one task.
+struct WorkDir<'a> {
+    sources: &'a Sources,
+    task: &'a PipTask,
+    scratch: Scratch,
+    /// The sdists that have a stub, by name and version.
+    stubbed: BTreeMap<PackageName, BTreeMap<Version, IndexFile>>,
+}
+
+impl<'a> WorkDir<'a> {
+    fn new(sources: &'a Sources, task: &'a PipTask) -> Result<Self> {
+        let mut folder = Self {
+            sources,
+            task,
+            scratch: sources.store().scratch()?,
+            stubbed: BTreeMap::new(),
+        };
+        // The private index's pages can hold passwords.
+        crate::store::set_mode(folder.scratch.path(), 0o700)?;
+        write_private(sources, &folder.path("private"))?;
+        fs_err::create_dir(folder.path("links"))?;
+        for (name, version) in &task.stand_ins {
+            stub::write(&folder.path("links"), name, version, None)?;
+        }
+        for wheel in &task.built_wheels {
+            fs_err::os::unix::fs::symlink(&wheel.path, folder.path("links").join(&wheel.file))?;
+        }
+        let mut requirements = stub::lines(&task.requirements);
+        for wheel in &task.required_wheels {
+            let path = folder.path(&wheel.file);
+            fs_err::os::unix::fs::symlink(&wheel.path, &path)?;
+            let url = Url::from_file_path(path).expect("the store's path is absolute");
+            requirements += &format!("{} @ {url}\n", wheel.name);
+        }
+        fs_err::write(folder.path("requirements.in"), requirements)?;
+        fs_err::write(folder.path("constraints.in"), stub::constraints(task))?;
+        fs_err::write(folder.path("overrides.in"), stub::lines(&task.overrides))?;
+        for name in &task.sdists {
+            folder.add_stubs(name)?;
+        }
+        Ok(folder)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    /// Runs uv, and again with stubs for each package that it found no wheel of.
+    fn solve(&mut self) -> Result<Solved> {
+        loop {
+            let (conflict, lacking_wheels) = match self.run(Network::Online)? {
+                Outcome::Solved(entries) => return Ok(self.chosen(entries)),
+                Outcome::Unsolved {
+                    conflict,
+                    lacking_wheels,
+                } => (conflict, lacking_wheels),
+            };
+            let stubbed_before = self.stubbed.len();
+            for name in &lacking_wheels {
+                self.add_stubs(name)?;
+            }
+            if self.stubbed.len() == stubbed_before {
+                return Ok(Solved::Conflict(conflict));
+            }
+        }
+    }
+
+    fn run(&self, network: Network) -> Result<Outcome> {
+        self.write_preferences()?;
+        command::compile(self.sources, self.task, network, self.scratch.path())
+    }
+
+    /// uv prefers the versions that it finds in its output file.
+    fn write_preferences(&self) -> Result<()> {
+        let path = self.path(command::OUTPUT);
+        if self.task.preferred.is_empty() {
+            return crate::store::remove(&path);
+        }
+        let mut text = String::from("lock-version = \"1.0\"\ncreated-by = \"uv\"\n");
+        for (name, version) in &self.task.preferred {
+            let has_stub = self
+                .path("links")
+                .join(stub::file_name(name, version))
+                .exists();
+            let version = match has_stub {
+                true => stub::version(version),
+                false => version.to_string(),
+            };
+            text += &format!("[[packages]]\nname = \"{name}\"\nversion = \"{version}\"\n");
+        }
+        Ok(fs_err::write(path, text)?)
+    }
+
+    fn chosen(&self, entries: Vec<Entry>) -> Solved {
+        let pinned = |Entry {
+                          name,
+                          version,
+                          is_stub,
+                          wheels,
+                      }| {
+            let supply = if self.task.stand_ins.contains_key(&name) {
+                Supply::StandIn
+            } else if self.task.has_wheel(&name, &version) {
+                Supply::Local
+            } else if is_stub {
+                Supply::UnreadSdist(self.stubbed[&name][&version].clone())
+            } else {
+                Supply::Wheels(wheels)
+            };
+            (name, Pinned { version, supply })
+        };
+        Solved::Versions(entries.into_iter().map(pinned).collect())
+    }
+
+    fn add_stubs(&mut self, name: &PackageName) -> Result<()> {
+        if self.stubbed.contains_key(name) {
+            return Ok(());
+        }
+        let mut sdists = self.sdists_without_wheel(name)?;
+        sdists.retain(|version, _| !self.task.has_wheel(name, version));
+        for (version, file) in &sdists {
+            let python = file.requires_python.as_deref();
+            stub::write(&self.path("links"), name, version, python)?;
+        }
+        self.stubbed.insert(name.clone(), sdists);
+        Ok(())
+    }
+
+    /// The versions of a package that have an sdist, and no wheel that fits the target.
+    fn sdists_without_wheel(&self, name: &PackageName) -> Result<BTreeMap<Version, IndexFile>> {
+        let PipTarget { python, glibc } = &self.task.target;
+        let mut files = files(self.sources, name)?;
+        if let Some(cutoff) = self.task.cutoffs.of(name) {
+            files.retain(|file| file.uploaded <= Some(cutoff));
+        }
+        let is_pinned = |version: &Version| {
+            let mut lines = self.task.requirements.iter().chain(&self.task.constraints);
+            lines.any(|line| line.name == *name && exact_version(line) == Some(version))
+        };
+        let sdist = |file: &IndexFile| {
+            let version = sdist_name(&file.name)?.1.parse().ok()?;
+            // As in pip, only an exact pin takes a yanked version.
+            (!file.yanked || is_pinned(&version)).then(|| (version, file.clone()))
+        };
+        let mut sdists: BTreeMap<Version, IndexFile> = files.iter().filter_map(sdist).collect();
+        let wheels = files.iter().filter_map(|file| WheelName::parse(&file.name));
+        for wheel in wheels.filter(|wheel| wheel.rank(python, glibc).is_some()) {
+            sdists.remove(&wheel.version.parse()?);
+        }
+        Ok(sdists)
+    }
+}

@@ -1,0 +1,75 @@
+//! NVIDIA's wheels for a stack. A version that the spec gives is required. Otherwise the one that
+//! TensorFlow was built with is only preferred, so that torch or jax can raise it.
+
+use anyhow::{Context, Result};
+use pep508_rs::{PackageName, Requirement};
+
+use super::attempt::Attempt;
+use crate::compat::{Cuda, CudaFrom};
+use crate::packages::pypi::{PipTask, Strategy};
+use crate::util::names::{any_version, exactly, known};
+
+pub fn add_wheels(attempt: &Attempt, task: &mut PipTask) -> Result<()> {
+    let Some(cuda) = &attempt.solution.stack.cuda else {
+        return Ok(());
+    };
+    let toolkit = attempt.search.table.toolkit(&cuda.version);
+    let toolkit = toolkit.context("the compatibility table lacks the stack's toolkit")?;
+    match cuda.from {
+        CudaFrom::Base => {}
+        CudaFrom::Conda => {
+            if let Some(ptxas) = toolkit.ptxas.as_ref().filter(|_| cuda.needs.xla_tools) {
+                let ptxas: Requirement = ptxas.parse()?;
+                // Its wheel was uploaded later than most of the releases that need it.
+                task.cutoffs.exempt_from_all.insert(ptxas.name.clone());
+                task.requirements.push(ptxas);
+            }
+        }
+        CudaFrom::Pip => {
+            for (part, version) in &toolkit.wheels {
+                let (name, version) = (wheel(cuda, part), version.as_release());
+                task.requirements
+                    .push(match attempt.search.spec.stack.cuda {
+                        Some(_) => exactly(name.clone(), version.clone()),
+                        None => any_version(name.clone()),
+                    });
+                task.prefer(name, version);
+            }
+            add_cudnn(attempt, cuda, task)?;
+            for line in &attempt.solution.series.extra_wheels {
+                task.requirements.push(line.parse()?);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn add_cudnn(attempt: &Attempt, cuda: &Cuda, task: &mut PipTask) -> Result<()> {
+    let name = wheel(cuda, "cudnn");
+    let stack = &attempt.search.spec.stack;
+    let given = stack.cudnn.as_ref().map(|it| it.get_ref());
+    let with_patch = given.filter(|given| given.parts().len() > 2);
+    let series: Requirement = format!("{name}=={}.*", with_patch.unwrap_or(&cuda.cudnn)).parse()?;
+    task.requirements.push(match given {
+        Some(_) => series.clone(),
+        None => any_version(name.clone()),
+    });
+    task.cutoffs.exempt_from_as_of.insert(name.clone());
+    if task.preferred.contains_key(&name) {
+        return Ok(());
+    }
+    // The table has only cuDNN's minor, so the solver is asked for the last patch of that.
+    let mut alone = PipTask::new(task.target.clone());
+    alone.requirements.push(series);
+    alone.strategy = Strategy::NewestAlone;
+    alone.cutoffs.exclude_newer = task.cutoffs.exclude_newer;
+    // There is none to prefer if the minor is later than `exclude-newer`.
+    for (name, version) in attempt.trial(&alone)?.versions().unwrap_or_default() {
+        task.prefer(name, version);
+    }
+    Ok(())
+}
+
+fn wheel(cuda: &Cuda, part: &str) -> PackageName {
+    known(&format!("nvidia-{part}-cu{}", cuda.version.major()))
+}

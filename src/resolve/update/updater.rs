@@ -1,0 +1,240 @@
+//! Chooses new locks that keep what they can of the old.
+
+use anyhow::Result;
+use pep508_rs::Requirement;
+
+use super::{base, ceilings, compiler, cuda, packages, python};
+use crate::compat::{CompatTable, CudaFrom, Stack, Wants, choices};
+use crate::lockfile::{self, Base, Input, Lock, LockRequest, Locks, Package};
+use crate::packages::pypi::{self, Conflict, Uv};
+use crate::packages::{BuildEnv, Sources, conda};
+use crate::resolve::search::{Attempt, Locking, Search};
+use crate::resolve::stack;
+use crate::spec::Spec;
+use crate::util::error::cause_of;
+use crate::util::events;
+use crate::util::names::normalise;
+use crate::util::platform::Platform;
+use crate::util::version::Dotted;
+
+pub struct LockUpdater<'a> {
+    pub sources: &'a Sources,
+    pub table: &'a CompatTable,
+    pub old: &'a Locks,
+    /// The names that may move.
+    pub freed: Vec<String>,
+    /// Whether the user has asked for the newest of everything.
+    pub updates_all: bool,
+}
+
+impl LockUpdater<'_> {
+    fn is_freed(&self, name: &str) -> bool {
+        self.freed.contains(&normalise(name))
+    }
+
+    fn kept(&self, old: Option<&Lock>, part: fn(&Lock) -> &Vec<Package>) -> Vec<Package> {
+        old.into_iter()
+            .flat_map(part)
+            .filter(|package| !self.is_freed(&package.name))
+            .cloned()
+            .collect()
+    }
+
+    fn search<'s>(&'s self, spec: &'s Spec, glibc: &'s Dotted, solver: &'s Uv) -> Search<'s> {
+        Search {
+            spec,
+            table: self.table,
+            glibc,
+            solver,
+            index: self.sources,
+        }
+    }
+
+    /// What the spec asks of the table. Fails if the table has no such stack.
+    fn wants(&self, spec: &Spec) -> Result<Wants> {
+        let wants = stack::wants_online(self.sources, spec, self.table)?;
+        let Err(refusal) = choices(self.table, &wants) else {
+            return Ok(wants);
+        };
+        // The base is not chosen yet, so this is the glibc of Debian 12.
+        let (glibc, uv) = (Dotted::new(2, 36), Uv(self.sources));
+        let net = &self.sources.fetcher.net;
+        let online = net.require("looking for more conflicts").ok();
+        let several =
+            online.and_then(|()| self.search(spec, &glibc, &uv).several_conflicts(&wants));
+        Err(several.map_or(refusal, Into::into))
+    }
+
+    pub fn choose_all(&self, specs: &[Spec], requests: &[LockRequest]) -> Result<Locks> {
+        // An impossible variant is refused before anything is fetched for the others.
+        let wants = |spec: &Spec| self.wants(spec).map_err(|error| spec.in_matrix(error));
+        let wants = specs.iter().map(wants).collect::<Result<Vec<_>>>()?;
+        let any = self.old.values().next();
+        let changes = any
+            .map(|old| old.request.changes(&requests[0]))
+            .unwrap_or_default();
+        let (old_base, is_freed) = (any.map(|old| &old.base), |name: &str| self.is_freed(name));
+        let base = base::choose(self.sources, &specs[0], old_base, &changes, is_freed)?;
+        let mut locks = Locks::new();
+        for ((spec, request), wants) in specs.iter().zip(requests).zip(&wants) {
+            let is_fresh = |old: &&Lock| {
+                old.request.changes(request).is_empty()
+                    && old.base == base
+                    && self.freed.is_empty()
+                    && wants.limits.against_python(&old.stack.python).is_none()
+            };
+            let lock = match self.old.get(&spec.variant).filter(is_fresh) {
+                Some(old) => Lock {
+                    request: request.clone(),
+                    ..old.clone()
+                },
+                None => self
+                    .choose(spec, request, wants, &base)
+                    .map_err(|error| spec.in_matrix(error))?,
+            };
+            locks.insert(spec.variant.clone(), lock);
+        }
+        Ok(locks)
+    }
+
+    fn choose(
+        &self,
+        spec: &Spec,
+        request: &LockRequest,
+        wants: &Wants,
+        base: &Base,
+    ) -> Result<Lock> {
+        // Locked versions were chosen for the old as-of date, so a new date discards them.
+        let old = self.old.get(&spec.variant).filter(|old| {
+            spec.stack.as_of.is_none() || !old.request.changes(request).contains(&Input::AsOf)
+        });
+        let kept = old
+            .map(|old| &old.stack)
+            .filter(|stack| !self.is_freed("tensorflow") && !self.is_freed(&stack.distribution));
+        let lock = |attempt: &Attempt| {
+            let mut direct_needs = Vec::new();
+            match self.lock(attempt, request, base, old, &mut direct_needs) {
+                Ok(lock) => {
+                    self.report(attempt, &lock, &direct_needs)?;
+                    Ok(Locking::Locked(lock))
+                }
+                Err(error) => {
+                    let Some(Conflict { packages, .. }) = cause_of(&error) else {
+                        return Err(error);
+                    };
+                    let (packages, text) = (packages.clone(), format!("{error:#}"));
+                    let conflict = Conflict { packages, text };
+                    Ok(Locking::Conflict {
+                        conflict,
+                        direct_needs,
+                    })
+                }
+            }
+        };
+        let uv = Uv(self.sources);
+        let found = self
+            .search(spec, &base.glibc, &uv)
+            .run(wants, kept, &lock)?;
+        found.warnings.iter().for_each(events::warn);
+        found.held_back.iter().for_each(events::note);
+        Ok(found.lock)
+    }
+
+    fn report(&self, attempt: &Attempt, lock: &Lock, direct_needs: &[Requirement]) -> Result<()> {
+        let spec = attempt.search.spec;
+        attempt.solution.warnings.iter().for_each(events::warn);
+        stack::cuda_to_bring(spec, &lock.stack)
+            .iter()
+            .for_each(events::warn);
+        attempt.survey.report(spec, &lock.pip);
+        let is_updated = |name: &str| self.updates_all || self.is_freed(name);
+        let held_back = ceilings::held_back(attempt, lock, direct_needs, is_updated)?;
+        held_back.iter().for_each(events::note);
+        Ok(())
+    }
+
+    /// Fills `direct_needs` as soon as they are known, since the search wants them after a conflict.
+    fn lock(
+        &self,
+        attempt: &Attempt,
+        request: &LockRequest,
+        base: &Base,
+        old: Option<&Lock>,
+        direct_needs: &mut Vec<Requirement>,
+    ) -> Result<Lock> {
+        let Self { sources, table, .. } = *self;
+        let spec = attempt.search.spec;
+        let stack = &attempt.solution.stack;
+        let changed = |input| old.is_none_or(|old| old.request.changes(request).contains(&input));
+
+        let version = python::version(attempt);
+        let mut python = self.kept(old, |old| &old.python);
+        let still_fits = |old: &Lock| {
+            old.base.glibc == base.glibc
+                && old.python == python
+                && lockfile::python_version(&old.python).is_ok_and(|locked| locked.agrees(version))
+        };
+        let has_conda_file = !spec.pins.conda.packages.is_empty();
+        if !old.is_some_and(still_fits) || changed(Input::CondaPackages) || has_conda_file {
+            python = python::choose(sources, attempt, &python)?;
+        }
+        let cuda = conda_cuda(sources, stack, base, &self.kept(old, |old| &old.cuda))?;
+        let kept_compiler = self.kept(old, |old| &old.compiler);
+        let compiler = compiler::choose(sources, spec, table, stack, base, &kept_compiler)?;
+
+        // A new release starts again from the CUDA that it was built with.
+        let keeps_cuda = old.is_some_and(|old| old.stack.tensorflow == stack.tensorflow)
+            && ![Input::Cuda, Input::Cudnn, Input::CudaFrom]
+                .into_iter()
+                .any(changed);
+        let mut locked = self.kept(old, |old| &old.pip);
+        locked.retain(|package| keeps_cuda || !package.name.starts_with("nvidia-"));
+        let env = BuildEnv {
+            sources,
+            base,
+            python: &python,
+        };
+        let pip_request = packages::request(env, attempt, locked)?;
+        *direct_needs = packages::direct_needs(env, stack, &pip_request)?;
+        let mut resolution = packages::choose(env, attempt, pip_request)?;
+        for package in &mut resolution.packages {
+            // A lock follows only a local project's metadata, so that its code can be edited.
+            if let Some(folder) = package.folder() {
+                package.sha256 = pypi::project_key(&spec.folder().join(folder));
+                package.size = 0;
+            }
+        }
+        let mut locked_stack = packages::with_locked_cuda(stack.clone(), &resolution.packages);
+        cuda::cover_packages(table, spec, &mut locked_stack, &resolution.packages)?;
+        Ok(Lock {
+            format: lockfile::FORMAT,
+            aliases: resolution.stand_ins,
+            kernels: compiler::kernels(spec, table, stack),
+            request: request.clone(),
+            stack: locked_stack,
+            base: base.clone(),
+            python,
+            cuda,
+            pip: resolution.packages,
+            compiler,
+        })
+    }
+}
+
+/// Leaves out their dependencies, which are C++ libraries that the base has.
+fn conda_cuda(
+    sources: &Sources,
+    stack: &Stack,
+    base: &Base,
+    locked: &[Package],
+) -> Result<Vec<Package>> {
+    let Some(cuda) = stack.cuda.iter().find(|it| it.from == CudaFrom::Conda) else {
+        return Ok(Vec::new());
+    };
+    let toolkit = format!("cudatoolkit {}.*", cuda.version);
+    let cudnn = format!("cudnn {}.*", cuda.cudnn);
+    let (subdir, specs) = (Platform::IMAGE.conda(), [&*toolkit, &*cudnn]);
+    let mut packages = conda::solve(&sources.fetcher, subdir, &specs, &base.glibc, locked)?;
+    packages.retain(|package| ["cudatoolkit", "cudnn"].contains(&package.name.as_str()));
+    Ok(packages)
+}
