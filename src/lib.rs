@@ -53,6 +53,6 @@ pub use probe::Verdict;
 pub use spec::{Level, Spec};
 pub use util::error::{ErrorKind, describe, kind_of};
 /// A build's progress, notes and warnings. Only the first listener of a process is kept.
-pub use util::events::{Event, listen};
+pub use util::events::{Event, Stage, listen};
 /// Removes the containers and Jobs of builds in progress, for a caller's own signal handler.
 pub use util::interrupt::clean_up;

@@ -89,6 +89,7 @@ fn settings_path() -> String {
 
 impl Checker<'_> {
     pub fn run(&self, candidate: &Candidate, request: CheckRequest) -> Result<Report> {
+        events::stage(events::Stage::Test);
         let mut report = Report::untested(candidate.image.digest(), candidate.is_for_gpu(&[]));
         if request.level == Level::None {
             return Ok(report);

@@ -128,7 +128,11 @@ fn give_back_large_buffers() {
 }
 
 fn run(Cli { command, global }: Cli) -> Result<u8> {
-    events::listen(progress::listener(global.quiet));
+    events::listen(progress::listener(match (global.quiet, global.verbose) {
+        (true, _) => progress::Detail::Quiet,
+        (_, true) => progress::Detail::Verbose,
+        _ => progress::Detail::Usual,
+    }));
     if global.verbose {
         log::start();
     }

@@ -56,13 +56,25 @@ pub(super) fn refuse(problem: &Problem) -> Result<Failure> {
         failure = failure.at(place, label);
         if let Some(rule) = rule {
             ways_on = ways_on.or(rule.ways_on.as_ref());
-            failure = failure.remedy(Remedy(vec![Edit::Allow(rule.name.clone())]));
+            if is_enough_to_allow(problem, rule)? {
+                failure = failure.remedy(Remedy(vec![Edit::Allow(rule.name.clone())]));
+            }
         }
     }
     if let Some(ways_on) = ways_on {
         failure = failure.hint(ways_on);
     }
     Ok(failure)
+}
+
+fn is_enough_to_allow(problem: &Problem, rule: &Rule) -> Result<bool> {
+    let mut wants = problem.wants.clone();
+    wants.allow.push(rule.name.clone());
+    let all = judge_all(&Problem {
+        wants: &wants,
+        ..*problem
+    })?;
+    Ok(all.iter().any(|(_, broken)| broken.is_empty()))
 }
 
 /// `judge` passes over a pin of TensorFlow that holds for some Pythons alone.
@@ -218,11 +230,15 @@ fn why<'a>(
     let tensorflow = format!("TensorFlow {}", minor_of(&release.version));
     let needs = table.needs(series, &release.version);
     let rule = match line {
-        Line::Pin(index) => problem
-            .broken_pins(series, release, false)?
-            .into_iter()
-            .find(|(pin, _)| *pin == index)
-            .map(|(_, rule)| rule),
+        Line::Pin(index) => {
+            let mut broken = problem.broken_pins(series, release, false)?;
+            if let Some(gpu) = gpu {
+                broken.extend(problem.pins_against_cuda(release, gpu.toolkit.version.major())?);
+            }
+            broken
+                .into_iter()
+                .find_map(|(pin, rule)| (pin == index).then_some(rule))
+        }
         Line::Gpu(index) => problem
             .rules(release, false)
             .find(|rule| rule.refuses_gpu(series, &wants.gpus[index].value.1))

@@ -1,5 +1,8 @@
 //! Judges each stack that works by the lines of the spec that it breaks.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
 use anyhow::Result;
 
 use super::rules::{allows, clash};
@@ -97,10 +100,18 @@ impl<'a> Problem<'a> {
         if release.cpu.is_some() {
             gpus.push(None);
         }
+        let mut pins_against: BTreeMap<u32, Vec<Line>> = BTreeMap::new();
         let mut judged: Vec<(Candidate, Vec<Line>)> = Vec::new();
         for gpu in gpus {
             let mut broken = self.broken_by_cuda(release, gpu, &fits);
             broken.extend(&by_release);
+            if let Some(major) = gpu.map(|gpu| gpu.toolkit.version.major()) {
+                if let Entry::Vacant(unknown) = pins_against.entry(major) {
+                    let pins = self.pins_against_cuda(release, major)?;
+                    unknown.insert(pins.iter().map(|(index, _)| Line::Pin(*index)).collect());
+                }
+                broken.extend(&pins_against[&major]);
+            }
             broken.sort_unstable();
             broken.dedup();
             if judged.iter().all(|(_, other)| *other != broken) {
@@ -301,6 +312,26 @@ impl<'a> Problem<'a> {
                     broken.push((index, rule));
                 }
             }
+        }
+        Ok(broken)
+    }
+
+    /// The pins of NVIDIA's wheels that an image with this major of CUDA cannot have.
+    pub fn pins_against_cuda(
+        &self,
+        release: &Release,
+        major: u32,
+    ) -> Result<Vec<(usize, &'a Rule)>> {
+        let pins = self.wants.pins.iter().map(|pin| &pin.value).enumerate();
+        let pins = Vec::from_iter(pins.filter(|(_, pin)| pin.name.as_ref().starts_with("nvidia-")));
+        let mut broken = Vec::new();
+        for rule in self.rules(release, false).filter(|_| !pins.is_empty()) {
+            let cards = self.wants.gpus.iter().map(|card| &card.value.1);
+            let bounds = rule.cuda_bounds(self.table, major, cards)?;
+            let against = pins
+                .iter()
+                .filter(|(_, pin)| bounds.iter().any(|bound| clash(pin, bound)));
+            broken.extend(against.map(|(index, _)| (*index, rule)));
         }
         Ok(broken)
     }

@@ -130,6 +130,7 @@ pub struct Exports<'a> {
 }
 
 pub fn write_all(sources: &Sources, approved: &Approved, exports: &Exports) -> Result<()> {
+    events::stage(events::Stage::Deliver);
     let image = approved.image();
     let names = &exports.names;
     if exports.load || !exports.outputs.is_empty() {

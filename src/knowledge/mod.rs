@@ -35,6 +35,8 @@ struct Facts {
     modules: Names,
     listed_as: Names,
     conda: Names,
+    exported_as: Names,
+    builds: Option<String>,
     debian: Names,
     removed: BTreeMap<Version, Names>,
 }
@@ -99,6 +101,24 @@ pub fn reason_to_leave_out(name: &PackageName) -> Option<&'static str> {
 /// The package that people mean when they list this module's name, as with `sklearn`.
 pub fn package_listed_as(name: &PackageName) -> Option<&'static PackageName> {
     package_where(|facts| facts.listed_as.has(name.as_ref()))
+}
+
+pub fn package_exported_as(name: &PackageName) -> Option<&'static PackageName> {
+    package_where(|facts| facts.exported_as.has(name.as_ref()))
+}
+
+/// The index that has a version such as torch's `2.11.0+cu128`.
+pub fn index_of_build(name: &PackageName, version: &Version) -> Option<String> {
+    let version = version.to_string();
+    let (_, build) = version.split_once('+')?;
+    Some(
+        KNOWN
+            .packages
+            .get(name)?
+            .builds
+            .as_ref()?
+            .replace("{build}", build),
+    )
 }
 
 pub fn package_of_conda(name: &str) -> Option<&'static PackageName> {

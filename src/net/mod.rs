@@ -133,10 +133,14 @@ impl Net {
             .map_err(|error| unreachable(&shown, error))?;
         match response.status() {
             StatusCode::NOT_FOUND | StatusCode::GONE => Ok(None),
-            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => bail!(
-                Failure::failed(format!("{shown} answered {status}"))
-                    .hint("put this host's credentials in ~/.netrc")
-            ),
+            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+                let kind = match status {
+                    StatusCode::FORBIDDEN => ErrorKind::Declined,
+                    _ => ErrorKind::Other,
+                };
+                let failure = Failure::new(kind, format!("{shown} answered {status}"));
+                bail!(failure.hint("put this host's credentials in ~/.netrc"))
+            }
             status @ StatusCode::TOO_MANY_REQUESTS => bail!(
                 Failure::failed(format!("{shown} still answers {status}")).hint(
                     "run this again later, or use a mirror: IMGFORGE_DEBIAN_MIRROR names one for \

@@ -77,7 +77,19 @@ pub fn solve(table: &CompatTable, spec: &Spec, only: &Selection) -> Result<Vec<(
 
 pub fn lock(session: &Session, spec: &Spec, update: &Update) -> Result<Vec<Variant>> {
     session.attempt(Some(spec), |sources| {
-        resolve::refresh(sources, spec, session.table()?, update)
+        let table = session.table()?;
+        let variants = resolve::refresh(sources, spec, table, update)?;
+        if let Update::Named(names) = update {
+            for (variant, name) in variants
+                .iter()
+                .flat_map(|it| names.iter().map(move |name| (it, name)))
+            {
+                super::why::held_back(sources, table, variant, name)?
+                    .into_iter()
+                    .for_each(crate::util::events::note_once);
+            }
+        }
+        Ok(variants)
     })
 }
 

@@ -134,6 +134,7 @@ impl Target<'_> {
         plan: &Plan,
         publisher: Option<&Publisher>,
     ) -> Result<Built> {
+        events::stage(events::Stage::Build);
         self.import_remote_caches(sources, plan);
         let is_tested = self.policy.level != Level::None;
         let unpack = if is_tested {

@@ -3,18 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use anyhow::{Result, bail};
+use jiff::Timestamp;
+use pep440_rs::Version;
 use pep508_rs::Requirement;
 use serde::Serialize;
 
-use crate::compat::{CompatTable, Releases, solve};
+use crate::compat::{CompatTable, Releases, allows, solve};
 use crate::lockfile::{Lock, Package};
-use crate::packages::{BuildEnv, Sources, pypi};
+use crate::packages::pypi::{self, Index, OfferScope};
+use crate::packages::{BuildEnv, Sources};
 use crate::project::{Origin, Pin};
 use crate::resolve::{self, Variant};
 use crate::spec::Spec;
 use crate::util::days::day_of;
 use crate::util::error::Failure;
-use crate::util::names::normalise;
+use crate::util::names::{any_version, exactly, normalise};
 use crate::util::scheduler::DOWNLOADS;
 use crate::util::text::nearest;
 use crate::util::{markers, parallel};
@@ -36,6 +39,63 @@ struct Need {
 }
 
 pub fn why(sources: &Sources, table: &CompatTable, variant: &Variant, name: &str) -> Result<Why> {
+    with_bounds(sources, table, variant, name, None)
+}
+
+/// Why a Python package of the lock is not the index's newest version, if it is not.
+pub fn held_back(
+    sources: &Sources,
+    table: &CompatTable,
+    variant: &Variant,
+    name: &str,
+) -> Result<Option<String>> {
+    let Lock {
+        stack, base, pip, ..
+    } = &variant.lock;
+    let name = normalise(name);
+    let Some(package) = pip
+        .iter()
+        .find(|it| it.name == name && it.url.is_some() && it.commit.is_none())
+    else {
+        return Ok(None);
+    };
+    let scope = OfferScope {
+        pythons: &table.pythons,
+        glibc: &base.glibc,
+        day: None,
+    };
+    let newest = sources.offer(&any_version(name.parse()?), &scope)?.newest;
+    let locked: Version = package.version.parse()?;
+    let Some(newest) = newest.filter(|newest| *newest > locked) else {
+        return Ok(None);
+    };
+    let offer = sources.offer(&exactly(name.parse()?, newest.clone()), &scope)?;
+    let mut reasons = with_bounds(
+        sources,
+        table,
+        variant,
+        &name,
+        Some((&newest, offer.first_upload)),
+    )?
+    .held_by;
+    if !offer.wheels.contains(&stack.python)
+        && !(offer.is_source && offer.sdists.contains(&stack.python))
+    {
+        reasons.push(format!("that has no wheel for Python {}", stack.python));
+    }
+    let reasons = reasons.join("; ");
+    Ok((!reasons.is_empty())
+        .then(|| format!("held back {name} at {locked}, though there is {newest}: {reasons}")))
+}
+
+/// With `against`, a version and its upload time, only the bounds that rule that version out.
+fn with_bounds(
+    sources: &Sources,
+    table: &CompatTable,
+    variant: &Variant,
+    name: &str,
+    against: Option<(&Version, Option<Timestamp>)>,
+) -> Result<Why> {
     let Variant { spec, lock } = variant;
     let name = normalise(name);
     let is_tensorflow = table.distributions.contains(&name);
@@ -78,9 +138,13 @@ pub fn why(sources: &Sources, table: &CompatTable, variant: &Variant, name: &str
         .map_or(vec!["the stack's CUDA needs it".into()], |need| {
             need.chain.clone()
         });
-    let bounding = own
-        .iter()
-        .filter(|need| need.requirement.version_or_url.is_some());
+    let is_bound = |pin: &Requirement| {
+        is_it(pin)
+            && pin.version_or_url.is_some()
+            && against.is_none_or(|(version, _)| !allows(pin, version))
+    };
+    let is_cutoff = |time: Timestamp| against.is_none_or(|(_, uploaded)| uploaded > Some(time));
+    let bounding = own.iter().filter(|need| is_bound(&need.requirement));
     why.held_by
         .extend(bounding.filter_map(|need| need.chain.last().cloned()));
     let pins = &spec.pins;
@@ -89,21 +153,26 @@ pub fn why(sources: &Sources, table: &CompatTable, variant: &Variant, name: &str
         (&pins.overrides, "an override"),
         (&pins.conda.preferred, "conda's export"),
     ] {
-        let lines = lines.iter().filter(|line| is_it(&line.value));
+        let lines = lines.iter().filter(|line| is_bound(&line.value));
         why.held_by
             .extend(lines.map(|line| format!("{} has {}, as {role}", line.place, line.value)));
     }
-    why.held_by.extend(rules(table, variant, is_it));
+    why.held_by.extend(rules(table, variant, is_bound));
     let version = package.version.parse()?;
     for ceiling in table.ceilings(&lock.stack.tensorflow) {
-        if ceiling.name.as_ref() == name && ceiling.allows(&version) {
+        // An update has named the ceilings that it met already.
+        if ceiling.name.as_ref() == name && ceiling.allows(&version) && against.is_none() {
             why.held_by.push(ceiling.to_string());
         }
     }
-    if let Some(time) = &spec.stack.as_of {
+    if let Some(time) = &spec.stack.as_of
+        && is_cutoff(time.0)
+    {
         why.held_by.push(format!("as-of is {}", day_of(time.0)));
     }
-    if let Some(time) = &spec.pip.exclude_newer {
+    if let Some(time) = &spec.pip.exclude_newer
+        && is_cutoff(time.get_ref().0)
+    {
         let day = day_of(time.get_ref().0);
         why.held_by.push(format!("exclude-newer is {day}"));
     }

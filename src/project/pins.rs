@@ -50,6 +50,8 @@ pub struct CondaPins {
 pub struct PackageSources {
     pub index: Option<Url>,
     pub extra_indexes: Vec<Url>,
+    /// Those of `extra_indexes` that pip's own files name. To pip, any index may have any package.
+    pub merged_indexes: Vec<Url>,
     pub package_indexes: Vec<PackageIndex>,
     /// Pages, and folders relative to the spec's.
     pub find_links: Vec<Origin>,
@@ -163,9 +165,12 @@ impl Pins {
 }
 
 impl PackageSources {
-    /// Whether the indexes alone say which files a package has.
+    /// Whether the first index that has a package says which files it has.
     pub fn is_empty(&self) -> bool {
-        self.find_links.is_empty() && self.no_binary.is_empty() && self.placed().is_empty()
+        self.merged_indexes.is_empty()
+            && self.find_links.is_empty()
+            && self.no_binary.is_empty()
+            && self.placed().is_empty()
     }
 
     /// The packages that another tool's lock takes from private places, each with its files there.

@@ -179,7 +179,14 @@ impl<'a> Reader<'a> {
             .map_err(|error| located(error, place.clone()))
     }
 
-    fn add_pin(&mut self, pin: Pin, role: Role, place: &Place) -> Result<()> {
+    fn add_pin(&mut self, mut pin: Pin, role: Role, place: &Place) -> Result<()> {
+        if let Pin::Requirement(requirement) = &mut pin
+            && let Some(name) = knowledge::package_exported_as(&requirement.name)
+        {
+            self.pins
+                .note(Change::Taken(format!("as {name}")), &requirement.name);
+            requirement.name = name.clone();
+        }
         let place = place.clone();
         match (pin, role) {
             (Pin::Requirement(value), Role::Constraint) => self.pins.constraints.push(Given {

@@ -6,7 +6,7 @@ use toml::Spanned;
 
 use super::conda;
 use super::reader::{File, Reader, Role};
-use super::{Origin, Pin};
+use super::{FileKind, Origin, Pin};
 use crate::util::error::{Failure, Place, located};
 use crate::util::url_secrets;
 use crate::util::urls::web_url;
@@ -73,7 +73,14 @@ impl Reader<'_> {
             }
             "-c" | "--constraint" => self.read(&beside.join(value()?), Role::Constraint)?,
             "-i" | "--index-url" => self.pins.sources.index = Some(web_url(&value()?)?),
-            "--extra-index-url" => self.pins.sources.extra_indexes.push(web_url(&value()?)?),
+            "--extra-index-url" => {
+                let url = web_url(&value()?)?;
+                // In uv's settings, the option keeps the meaning that it has to uv.
+                if FileKind::of(&file.source.name) != FileKind::Pyproject {
+                    self.pins.sources.merged_indexes.push(url.clone());
+                }
+                self.pins.sources.extra_indexes.push(url);
+            }
             "-f" | "--find-links" => {
                 let link = match Origin::parse(&value()?)? {
                     Origin::Path(folder) => Origin::Path(beside.join(folder)),

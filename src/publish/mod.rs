@@ -20,7 +20,7 @@ use crate::oci::{Image, Reference};
 use crate::registry::{Access, Attachment, Repository};
 use crate::util::digest::{DiffId, Digest};
 use crate::util::error::{ErrorKind, Failure, kind_of};
-use crate::util::events;
+use crate::util::events::{self, Stage};
 use crate::util::parallel::{self, Permits};
 use crate::util::text::list;
 
@@ -80,6 +80,7 @@ impl<'a> Publisher<'a> {
         attachments: &[Attachment],
         published: &mut Published,
     ) -> Result<()> {
+        events::stage(Stage::Deliver);
         let tags = approved
             .tags()
             .context("the image was approved for this machine alone")?;

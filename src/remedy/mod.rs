@@ -33,7 +33,7 @@ pub enum Setting {
 }
 
 impl Setting {
-    fn key(self) -> &'static str {
+    pub fn key(self) -> &'static str {
         match self {
             Self::TensorFlow => "tensorflow",
             Self::Python => "python",

@@ -10,11 +10,11 @@ use super::search::Attempt;
 use crate::compat::{Given, Rule, clash};
 use crate::knowledge;
 use crate::packages::pypi::{Answer, Conflict, PipTask, Strategy, Unbuilt, Versions};
-use crate::project::exact_version;
+use crate::project::{Pin, exact_version};
 use crate::remedy::{Edit, Remedy};
 use crate::util::error::Failure;
 use crate::util::markers;
-use crate::util::names::{exactly, within};
+use crate::util::names::{exactly, known, within};
 use crate::util::text::list;
 
 /// Characters of the solver's explanation that are shown for each package.
@@ -249,6 +249,17 @@ impl<'a> Inquiry<'a> {
         if let Some((rule, _)) = rules.find(|(_, bounds)| bounds.iter().any(is_broken)) {
             return rule.explain(&solution.stack.tensorflow);
         }
+        let mut marks = self.attempt.search.table.marks_of_cuda();
+        if let Some(cuda) = &solution.stack.cuda
+            && let Some((_, major)) = marks.find(|(wheel, major)| {
+                *major != cuda.version.major() && conflict.involves(&known(wheel))
+            })
+        {
+            let (tensorflow, own) = (&solution.stack.tensorflow, cuda.version.major());
+            return format!(
+                "the index's build is for CUDA {major}, and TensorFlow {tensorflow} needs CUDA {own}"
+            );
+        }
         let text = conflict.text.replace('\n', " ");
         match text.char_indices().nth(MAX_REASON) {
             Some((end, _)) => format!("{}…", &text[..end]),
@@ -314,6 +325,9 @@ impl<'a> Inquiry<'a> {
                 None => ("no version fits".into(), Edit::RemovePackage(name.clone())),
             };
             edits.push(edit);
+            if let Some(hint) = self.other_index(name) {
+                failure.add_hint(hint);
+            }
             for pin in self.pins.iter().filter(|pin| pin.value.name == *name) {
                 failure = failure.at(pin.place.clone(), &label);
             }
@@ -325,6 +339,22 @@ impl<'a> Inquiry<'a> {
             );
         }
         failure.remedy(Remedy(edits))
+    }
+
+    /// Where the project has pinned a build that only its maker's index has.
+    fn other_index(&self, name: &PackageName) -> Option<String> {
+        let pins = &self.attempt.search.spec.pins;
+        let written = pins
+            .as_written
+            .iter()
+            .find(|pin| pin.name() == Some(name))?;
+        let Pin::Requirement(pin) = written else {
+            return None;
+        };
+        let index = knowledge::index_of_build(name, exact_version(pin)?)?;
+        let mut known = pins.sources.extra_indexes.iter().chain(&pins.sources.index);
+        let is_named = known.any(|url| url.as_str().trim_end_matches('/') == index);
+        (!is_named).then(|| format!("{pin} is on another index; to take it, add `--extra-index-url {index}` to a file of requirements"))
     }
 
     fn quote_the_solver(&self, conflict: &Conflict) -> Failure {

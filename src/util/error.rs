@@ -27,7 +27,7 @@ pub enum ErrorKind {
     CacheDamaged,
     DiskFull,
     UntrustedCertificate,
-    /// A registry will not take what was pushed, however often it is asked.
+    /// A server will not do what was asked, however often it is asked.
     Declined,
     /// Work that did not start, since another part of the build had failed.
     Cancelled,

@@ -6,6 +6,8 @@ use std::sync::{Mutex, OnceLock};
 
 #[non_exhaustive]
 pub enum Event<'a> {
+    /// The tasks that follow belong to this stage.
+    Stage(Stage),
     /// `bytes` is the size of the work, where that is known.
     Started {
         task: u64,
@@ -24,6 +26,16 @@ pub enum Event<'a> {
     Warning(&'a str),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Stage {
+    Lock,
+    Build,
+    Test,
+    /// Writing, loading or pushing the image.
+    Deliver,
+}
+
 type Listener = Box<dyn Fn(Event) + Send + Sync>;
 static LISTENER: OnceLock<Listener> = OnceLock::new();
 
@@ -35,6 +47,10 @@ fn emit(event: Event) {
     if let Some(listener) = LISTENER.get() {
         listener(event);
     }
+}
+
+pub fn stage(stage: Stage) {
+    emit(Event::Stage(stage));
 }
 
 pub fn note(text: impl AsRef<str>) {

@@ -7,6 +7,7 @@ pub const CHANGES: &str = include_str!("../../templates/changes.sh");
 pub const RUN_STEP: &str = r#"baked() { ls -AR -I pip -I uv /root/*/ /root/.[!.]*/ 2>/dev/null | grep -v ':$' | grep . || true; }; before=$(baked); /bin/sh -ec "$1"; [ "$before" = "$(baked)" ] || chmod go+rx /root"#;
 pub const WITH_SECRETS: &str = include_str!("../../templates/with_secrets.sh");
 pub const COMPILE_BYTECODE: &str = include_str!("../../templates/compile_bytecode.py");
+pub const OLD_PIP: &str = include_str!("../../templates/old_pip.py");
 pub const BUILD_OP: &str = include_str!("../../templates/build_op.py");
 pub const OPS_MODULE: &str = include_str!("../../templates/imgforge_ops.py");
 pub const APT_INSTALL: &str = "DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends --allow-downgrades \

@@ -49,7 +49,7 @@ fn slow_the_quickstart_is_pushed_and_trains_under_any_uid_with_a_read_only_root(
 
 #[test]
 #[ignore = "needs the package registries and Docker, and takes 30 GB and many minutes"]
-fn slow_both_builders_give_the_same_files_and_pass_the_gate() {
+fn both_builders_give_the_same_files_and_pass_the_gate() {
     let project = Project::example("quickstart");
     project.run("build -o oci:native").ok().says("cpu-verified");
     project
@@ -103,7 +103,7 @@ fn slow_plain_docker_builds_the_rendered_context_and_text_stays_text() {
 
 #[test]
 #[ignore = "needs the package registries, the sandbox and Docker"]
-fn slow_one_lock_gives_one_digest_in_both_runtimes_on_python_3_10() {
+fn one_lock_gives_one_digest_in_both_runtimes_on_python_3_10() {
     let spec = "[stack]\ntensorflow = 2.15\npython = 3.10\ncuda = 'none'\n[pip]\npackages = ['docopt']\n[app]\nsource = '.'\n";
     let (first, second) = (Project::new(spec), Project::new(spec));
     let digest = first

@@ -131,7 +131,7 @@ fn slow_six_variants_make_and_upload_each_blob_once_and_three_shards_give_the_sa
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn slow_a_matrix_goes_on_past_a_failed_variant_and_reports_each() {
+fn a_matrix_goes_on_past_a_failed_variant_and_reports_each() {
     let smoke = r#"commands = ['''python -c "import sys; sys.exit('<&>' if sys.version_info[0] == 2 else 0)"''']"#;
     let project = Project::real(&format!(
         "[stack]\ntensorflow = 1.1\ncuda = 'none'\n[matrix]\npython = [2.7, 3.6]\n[smoke]\n{smoke}\n"

@@ -40,7 +40,7 @@ fn gpu_code(library: &[u8]) -> Vec<String> {
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn slow_a_cuda_op_loads_and_has_machine_code_for_each_card_and_the_compiler_stays_out() {
+fn a_cuda_op_loads_and_has_machine_code_for_each_card_and_the_compiler_stays_out() {
     let project = Project::example("custom-op");
     project
         .run("build")

@@ -173,7 +173,7 @@ fn a_private_index_serves_its_packages_alone_and_its_password_is_written_nowhere
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn slow_a_run_step_has_the_images_variables_and_no_network_unless_it_asks() {
+fn a_run_step_has_the_images_variables_and_no_network_unless_it_asks() {
     let project = Project::real(&format!("{OLD}[image]\nenv = {{ WORD = '$(a) b' }}\n"));
     let server = Server::folder(project.path("site"), None);
     project.write("site/file", "fetched ");

@@ -84,7 +84,7 @@ fn an_index_that_refuses_is_no_conflict() {
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn slow_a_day_gives_its_stack_and_packages_and_gives_way_to_a_pin() {
+fn a_day_gives_its_stack_and_packages_and_gives_way_to_a_pin() {
     let stack = "[stack]\ntensorflow = 'latest'\nas-of = '2022-12-01'\n";
     let project = with_requirements(stack, "flask\ntqdm==4.66.1\n");
     project.run("lock").ok();

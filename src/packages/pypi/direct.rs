@@ -10,6 +10,7 @@ use url::Url;
 
 use super::index::file_at;
 use super::project_files::METADATA;
+use super::sdist_tools::{self, Sdist};
 use super::{PipRequest, Versions, WheelName, sdist};
 use crate::layer::{FileTree, write_tar};
 use crate::lockfile::{PROJECT, Package};
@@ -94,7 +95,12 @@ pub fn direct(env: BuildEnv, request: &PipRequest, origin: &Origin) -> Result<Pa
         name: sdist::likely_name(env, &package)?.unwrap_or_default(),
         ..package
     };
-    let package = sdist::prepare(env, request, package, &Versions::new())?;
+    let sdist = Sdist {
+        package,
+        uploaded: None,
+        beside: &Versions::new(),
+    };
+    let package = sdist_tools::prepare(env, request, sdist)?;
     let wheel = WheelName::parse(&sdist::wheel_of(env, &package)?.0)
         .context("the project's wheel has a strange name")?;
     Ok(Package {

@@ -1,21 +1,24 @@
 //! The simple repository API, in its JSON and HTML forms.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use pep440_rs::VersionSpecifiers;
 use pep508_rs::PackageName;
 use serde_json::Value;
 use url::Url;
 
 use super::direct::snapshot_again;
+use super::offer::version_of;
 use super::{links, uv};
 use crate::lockfile::{PROJECT, Package};
-use crate::net::{Expected, under};
+use crate::net::{Expected, under, with_netrc};
 use crate::packages::Sources;
 use crate::util::digest::Digest;
-use crate::util::error::Failure;
+use crate::util::error::{ErrorKind, kind_of};
 use crate::util::urls::{self, without_credentials};
+use crate::util::version::Dotted;
 
 /// The page of grpcio, one of the largest, has 6 MB.
 const MAX_PAGE: u64 = 64 << 20;
@@ -32,6 +35,12 @@ pub struct IndexFile {
 }
 
 impl IndexFile {
+    pub(super) fn allows_python(&self, python: &Dotted) -> bool {
+        let range = self.requires_python.as_deref();
+        let range = range.and_then(|range| range.parse::<VersionSpecifiers>().ok());
+        range.is_none_or(|range| range.contains(&python.late_patch()))
+    }
+
     /// Downloads the file if the index does not give its hash and its size.
     pub fn package(&self, sources: &Sources, name: &str, version: &str) -> Result<Package> {
         let stored = |sha256: Digest| {
@@ -86,12 +95,27 @@ pub(super) fn fetch(sources: &Sources, package: &Package) -> Result<PathBuf> {
     fetcher.fetch(package, &[&as_locked, &on_index])
 }
 
-/// The extra indexes, then the main one, as uv orders them.
+pub(super) fn main_index(sources: &Sources) -> Result<Url> {
+    let given = sources.mirrors().index.clone();
+    given.map_or_else(|| uv::default_index(sources), Ok)
+}
+
+/// The extra indexes, and then the main one.
 pub(super) fn indexes(sources: &Sources) -> Result<Vec<Url>> {
+    Ok([
+        &sources.mirrors().extra_indexes[..],
+        &[main_index(sources)?],
+    ]
+    .concat())
+}
+
+/// The extra indexes that keep a package to themselves: if one has it, no other is asked.
+pub(super) fn strict_indexes(sources: &Sources) -> impl Iterator<Item = &Url> {
     let mirrors = sources.mirrors();
-    let main = mirrors.index.clone();
-    let main = main.map_or_else(|| uv::default_index(sources), Ok)?;
-    Ok([&mirrors.extra_indexes[..], &[main]].concat())
+    mirrors
+        .extra_indexes
+        .iter()
+        .filter(|url| !mirrors.limits.merged_indexes.contains(url))
 }
 
 /// The files that a package may be taken from.
@@ -112,22 +136,67 @@ pub fn files(sources: &Sources, name: &PackageName) -> Result<Vec<IndexFile>> {
     })
 }
 
-/// A package's files on the first index that has any, so that a public package cannot stand in for
-/// a private one.
 fn ask_indexes(sources: &Sources, package: &PackageName) -> Result<Vec<IndexFile>> {
+    let ask = |index: &Url| page(sources, under(index, &format!("{package}/"))?);
     let mut private = sources.mirrors().private.iter();
-    let private = private.find(|index| index.packages().any(|name| name == *package));
-    let asked = match private {
-        Some(index) => vec![index.url().clone()],
-        None => indexes(sources)?,
-    };
-    for index in asked {
-        let files = page(sources, under(&index, &format!("{package}/"))?)?;
+    if let Some(index) = private.find(|index| index.packages().any(|name| name == *package)) {
+        return ask(index.url());
+    }
+    for index in strict_indexes(sources) {
+        let files = ask(index)?;
         if !files.is_empty() {
             return Ok(files);
         }
     }
-    Ok(Vec::new())
+    let main = main_index(sources)?;
+    if sources.mirrors().limits.merged_indexes.is_empty() {
+        return ask(&main);
+    }
+    Ok(merge(
+        ask_as_pip(sources, &main, package)?,
+        on_merged_indexes(sources, package)?,
+    ))
+}
+
+/// A package's files on the extra indexes that a file of requirements names.
+pub(super) fn on_merged_indexes(
+    sources: &Sources,
+    package: &PackageName,
+) -> Result<Vec<IndexFile>> {
+    sources.listing(&format!("{package} on extra indexes"), || {
+        let mut files = Vec::new();
+        for index in &sources.mirrors().limits.merged_indexes {
+            files.extend(ask_as_pip(sources, index, package)?);
+        }
+        Ok(files)
+    })
+}
+
+/// Some indexes, such as PyTorch's, answer 403 for a package that they lack. If a login was sent,
+/// though, a 403 may mean that it was refused, and a public package must not stand in.
+fn ask_as_pip(sources: &Sources, index: &Url, package: &PackageName) -> Result<Vec<IndexFile>> {
+    let has_login = without_credentials(index) != with_netrc(index.clone());
+    match page(sources, under(index, &format!("{package}/"))?) {
+        Err(error) if kind_of(&error) == ErrorKind::Declined && !has_login => Ok(Vec::new()),
+        answer => answer,
+    }
+}
+
+/// An extra index may give no upload dates. Its `2.1.0+cu118` then takes the date of `2.1.0`.
+fn merge(mut files: Vec<IndexFile>, extra: Vec<IndexFile>) -> Vec<IndexFile> {
+    let dated = files
+        .iter()
+        .rev()
+        .filter_map(|it| Some((version_of(it)?, it.uploaded?)));
+    let dates: BTreeMap<_, _> = dated.collect();
+    for mut file in extra {
+        let date = || dates.get(&version_of(&file)?.without_local()).copied();
+        file.uploaded = file.uploaded.or_else(date);
+        if files.iter().all(|other| other.name != file.name) {
+            files.push(file);
+        }
+    }
+    files
 }
 
 pub(super) fn page(sources: &Sources, url: Url) -> Result<Vec<IndexFile>> {
@@ -157,54 +226,6 @@ pub(super) fn page(sources: &Sources, url: Url) -> Result<Vec<IndexFile>> {
             without_credentials(&url)
         )
     })
-}
-
-/// The packages that no public index may be asked for, or not for all of their files.
-fn restricted(sources: &Sources) -> Result<BTreeSet<PackageName>> {
-    let mirrors = sources.mirrors();
-    let mut names = mirrors.limits.no_binary.clone();
-    names.extend(mirrors.limits.placed().into_keys());
-    for index in &mirrors.private {
-        for name in index.packages() {
-            let message = format!(
-                "the index `{}` has no package `{name}`",
-                index.settings.name
-            );
-            ensure!(
-                !files(sources, &name)?.is_empty(),
-                Failure::unsatisfiable(message).hint("check its name, and the index's URL")
-            );
-            names.insert(name);
-        }
-    }
-    if mirrors.limits.no_index.is_some() {
-        names.extend(links::linked(sources)?.iter().filter_map(links::package_of));
-    }
-    Ok(names)
-}
-
-/// Writes an index into `folder` that has the restricted packages and no others. A resolver that
-/// asks it first takes them from nowhere else, and asks the private indexes for nothing else.
-pub(super) fn write_private(sources: &Sources, folder: &std::path::Path) -> Result<()> {
-    for name in restricted(sources)? {
-        let link = |file: IndexFile| {
-            let mut url = sources.mirrors().with_credentials(file.url);
-            let fragment = file.sha256.map(|digest| format!("sha256={}", digest.hex()));
-            url.set_fragment(fragment.as_deref());
-            let href = html_escape::encode_double_quoted_attribute(url.as_str());
-            let python = file.requires_python.unwrap_or_default();
-            let python = html_escape::encode_double_quoted_attribute(&python);
-            let yanked = if file.yanked { " data-yanked" } else { "" };
-            format!(
-                "<a href=\"{href}\" data-requires-python=\"{python}\"{yanked}>{}</a>\n",
-                html_escape::encode_text(&file.name)
-            )
-        };
-        let page: String = files(sources, &name)?.into_iter().map(link).collect();
-        fs_err::create_dir_all(folder.join(name.as_ref()))?;
-        fs_err::write(folder.join(name.as_ref()).join("index.html"), page)?;
-    }
-    Ok(())
 }
 
 pub(super) fn file_at(mut url: Url) -> IndexFile {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use pep440_rs::{Version, VersionSpecifiers};
+use pep440_rs::Version;
 use pep508_rs::{PackageName, Requirement};
 use serde::{Deserialize, Serialize};
 
@@ -91,7 +91,7 @@ impl Index for Sources {
 }
 
 /// Nothing for a file of another system.
-fn version_of(file: &IndexFile) -> Option<Version> {
+pub(super) fn version_of(file: &IndexFile) -> Option<Version> {
     let version = match WheelName::parse(&file.name) {
         Some(wheel) => wheel.glibc().map(|_| wheel.version)?,
         None => sdist_name(&file.name)?.1,
@@ -124,6 +124,8 @@ fn judge(listed: &[IndexFile], requirement: &Requirement, scope: &OfferScope) ->
         .values()
         .filter_map(|files| first_upload(files))
         .min();
+    let runs_somewhere = |(file, _): &Usable| scope.pythons.iter().any(|it| file.allows_python(it));
+    narrow(&mut versions, |_, files| files.iter().any(runs_somewhere));
     if let Some(day) = scope.day {
         narrow(&mut versions, |_, files| first_upload(files) <= Some(day));
     }
@@ -133,15 +135,7 @@ fn judge(listed: &[IndexFile], requirement: &Requirement, scope: &OfferScope) ->
     offer.newest = Some(newest.clone());
     offer.is_source = newest_files.iter().all(|(_, wheel)| wheel.is_none());
     for (file, wheel) in versions.values().flatten() {
-        let range = file.requires_python.as_deref();
-        let range = range.and_then(|range| range.parse::<VersionSpecifiers>().ok());
-        for python in scope.pythons {
-            if range
-                .as_ref()
-                .is_some_and(|range| !range.contains(&python.late_patch()))
-            {
-                continue;
-            }
+        for python in scope.pythons.iter().filter(|it| file.allows_python(it)) {
             match wheel {
                 Some(wheel) if wheel.rank(python, scope.glibc).is_none() => false,
                 Some(_) => offer.wheels.insert(python.clone()),

@@ -19,6 +19,7 @@ use crate::packages::BuildEnv;
 use crate::runtime::{RunRequest, StepFailed, TimedOut};
 use crate::util::error::{Failure, cause_of};
 use crate::util::image_paths::{INPUTS, PYTHON};
+use crate::util::scripts;
 use crate::util::version::Dotted;
 
 const LOG_LINES: usize = 60;
@@ -145,11 +146,12 @@ fn download(env: BuildEnv, task: &PipTask, held: &Versions) -> Result<Solved> {
     for (name, version) in held {
         constraints += &format!("{name}=={version}\n");
     }
+    add("old_pip.py", Node::text(scripts::OLD_PIP))?;
     add("requirements.in", Node::text(requirements))?;
     add("constraints.in", Node::text(constraints))?;
 
     let script = format!(
-        "cd {INPUTS} && {PYTHON}/bin/python -m pip download --progress-bar off --prefer-binary \
+        "cd {INPUTS} && {PYTHON}/bin/python old_pip.py download --progress-bar off --prefer-binary \
          --use-feature=2020-resolver --no-input \
          --no-cache-dir --disable-pip-version-check --no-python-version-warning --find-links links \
          -r requirements.in -c constraints.in --dest /tmp/chosen >&2 && tar -C /tmp/chosen -c ."

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use pep508_rs::PackageName;
 
 use super::old_pip::OldPip;
+use super::sdist_tools::{self, Sdist};
 use super::solver::{Pinned, Supply};
 use super::task::LocalWheel;
 use super::{
@@ -72,8 +73,12 @@ pub fn resolve(env: BuildEnv, request: &PipRequest) -> Result<PipResolution> {
         let mut resolution = PipResolution::default();
         for (name, Pinned { version, supply }) in chosen {
             let prepare = |file: IndexFile| {
-                let sdist = file.package(env.sources, name.as_ref(), &version.to_string())?;
-                sdist::prepare(env, request, sdist, &versions)
+                let sdist = Sdist {
+                    package: file.package(env.sources, name.as_ref(), &version.to_string())?,
+                    uploaded: file.uploaded,
+                    beside: &versions,
+                };
+                sdist_tools::prepare(env, request, sdist)
             };
             let package = match supply {
                 Supply::StandIn => {

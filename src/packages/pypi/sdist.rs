@@ -6,21 +6,18 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::index::fetch;
-use super::{
-    Conflict, Cutoffs, PipRequest, PipTask, Versions, installed, sdist_log, sdist_needs,
-    versions_of,
-};
+use super::{installed, sdist_log};
 use crate::layer::{FileTree, Zip, decode_by_name};
 use crate::lockfile::{PROJECT, Package};
 use crate::packages::{BuildEnv, compiler};
 use crate::plan::keys::BuiltWheel;
-use crate::runtime::{RunRequest, StepFailed};
+use crate::runtime::RunRequest;
 use crate::store::KeyInputs;
 use crate::util::digest::Digest;
-use crate::util::error::{Failure, cause_of};
+use crate::util::error::Failure;
 use crate::util::events;
 use crate::util::image_paths::INPUTS;
-use crate::util::names::{known, normalise};
+use crate::util::names::normalise;
 use crate::util::text::slug;
 
 /// The name that a project's files give it, read before it is built.
@@ -37,105 +34,6 @@ pub(super) fn likely_name(env: BuildEnv, package: &Package) -> Result<Option<Str
     Ok(["PKG-INFO", "pyproject.toml", "setup.cfg", "setup.py"]
         .into_iter()
         .find_map(name))
-}
-
-/// Adds to an sdist the wheels that build it, and a compiler if it cannot be built without one.
-/// `beside` are the versions that it will be installed with.
-pub(super) fn prepare(
-    env: BuildEnv,
-    request: &PipRequest,
-    mut package: Package,
-    beside: &Versions,
-) -> Result<Package> {
-    let source = source(env, &package)?;
-    let unknown = format!("cannot choose what builds {}", title(&package));
-    let is_same = |other: &&Package| {
-        other.name == package.name || other.path.is_some() && other.path == package.path
-    };
-    let old = request.locked.iter().find(is_same);
-    let old = old.cloned().unwrap_or_default();
-    let is_named = |name: &String| {
-        normalise(name) == package.name || package.path.as_deref() == Some(name.as_ref())
-    };
-    let tensorflow = request.tensorflow_for_builds.as_ref();
-    let tensorflow = tensorflow.filter(|it| it.sdists.iter().any(is_named));
-    let mut needs_compiler = tensorflow.is_some() || !old.compiler.is_empty();
-
-    let empty = PipTask::new(request.task.target.clone());
-    let mut task = tensorflow.map_or(empty, |it| it.task.clone());
-    let declared = sdist_needs::requirements(&source).context(unknown.clone())?;
-    task.requirements.splice(0..0, declared);
-    task.cutoffs = Cutoffs {
-        earlier_as_of: Default::default(),
-        exempt_from_all: Default::default(),
-        ..request.task.cutoffs.clone()
-    };
-    task.preferred = versions_of(&old.build);
-    // Code that is compiled against one NumPy may not import with an older.
-    if let Some(numpy) = beside.get(&known("numpy")) {
-        task.preferred.insert(known("numpy"), numpy.clone());
-    }
-    let mut tools = PipRequest {
-        task,
-        direct: Vec::from_iter(tensorflow.and_then(|it| it.wheel.clone())),
-        locked: old.build,
-        compiler: request.compiler.clone(),
-        tensorflow_for_builds: None,
-    };
-    let mut wanted = request.compiler.clone();
-    if let Some(wanted) = &mut wanted {
-        wanted
-            .tools
-            .extend(sdist_needs::tools(&source, &wanted.tools));
-    }
-    let has_tools = wanted
-        .as_ref()
-        .is_some_and(|wanted| !wanted.tools.is_empty());
-    let may_need_compiler = has_tools || sdist_needs::is_native(&source);
-    loop {
-        package.build = resolve_tools(env, tools.clone()).context(unknown.clone())?;
-        if let Some(wanted) = wanted.take_if(|_| needs_compiler) {
-            package.compiler =
-                compiler::choose(env.sources, &wanted, &env.base.glibc, &old.compiler)?;
-        }
-        let Some(log) = failed_build(env, &package)? else {
-            return Ok(package);
-        };
-        let fetched = sdist_log::unfetched(&log);
-        if let Some(line) = fetched.filter(|line| !tools.task.requirements.contains(line)) {
-            tools.task.requirements.push(line);
-        } else if may_need_compiler && wanted.is_some() {
-            // Many packages hold C that they can do without, so this comes second.
-            needs_compiler = true;
-        } else {
-            return Ok(package);
-        }
-    }
-}
-
-/// An sdist that is later than `as_of` may need later tools.
-fn resolve_tools(env: BuildEnv, mut tools: PipRequest) -> Result<Vec<Package>> {
-    match super::resolve(env, &tools) {
-        Err(error)
-            if cause_of::<Conflict>(&error).is_some()
-                && tools.task.cutoffs.as_of.take().is_some() =>
-        {
-            resolve_tools(env, tools)
-        }
-        resolution => Ok(resolution?.packages),
-    }
-}
-
-/// The cause, if the package's own build runs and fails. Any other fault says nothing of what it
-/// needs.
-fn failed_build(env: BuildEnv, package: &Package) -> Result<Option<String>> {
-    let Err(error) = wheel_of(env, package) else {
-        return Ok(None);
-    };
-    match cause_of::<StepFailed>(&error) {
-        Some(failed) => Ok(Some(failed.log.clone())),
-        None => Err(error),
-    }
 }
 
 /// A package's wheel in the store, and its file name. An sdist is built the first time.
@@ -210,7 +108,7 @@ fn build(env: BuildEnv, package: &Package) -> Result<(String, Digest)> {
     Ok((file.to_owned(), digest))
 }
 
-fn title(package: &Package) -> String {
+pub(super) fn title(package: &Package) -> String {
     let place = package
         .path
         .as_ref()
@@ -222,7 +120,7 @@ fn title(package: &Package) -> String {
 }
 
 /// The sdist's files, less its one top folder.
-fn source(env: BuildEnv, package: &Package) -> Result<FileTree> {
+pub(super) fn source(env: BuildEnv, package: &Package) -> Result<FileTree> {
     let path = fetch(env.sources, package)?;
     let files = match decode_by_name(&package.file, fs_err::File::open(&path)?)? {
         Some(tar) => FileTree::from_tar(env.sources.store(), tar, |_| true),

@@ -4,11 +4,13 @@
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use lazy_regex::regex;
 use pep440_rs::Version;
 use pep508_rs::{PackageName, Requirement};
 
 use super::PipTask;
+use crate::layer::Zip;
 
 pub const MARK: &str = "+imgforge";
 
@@ -76,8 +78,37 @@ pub fn wheel(
     requires_python: Option<&str>,
 ) -> Result<(String, Vec<u8>)> {
     let version = version(real);
+    let files = dist_info(name.as_ref(), &version, requires_python);
+    Ok((file_name(name, real), zip(files)?))
+}
+
+/// Puts a wheel where a solver will read it. pip before 24.1 took a requirement with a malformed
+/// version, and uv refuses the whole wheel for one. Such a wheel is shown with that version removed.
+pub fn show(wheel: &Path, place: &Path) -> Result<()> {
+    let archive = Zip::open(wheel)?;
+    let member = archive.find(|name| name.ends_with(".dist-info/METADATA"));
+    let member = member.context("a wheel has no METADATA")?;
+    let metadata = archive.text(member)?;
+    let line = regex!(r"(?m)^Requires-Dist: *(([\w.-]+ *(?:\[.*?\])?)[^;\r\n]*(;[^\r\n]*)?)");
+    let mended = line.replace_all(&metadata, |found: &regex::Captures| {
+        let (whole, marker) = (&found[1], found.get(3).map_or("", |it| it.as_str()));
+        match whole.contains('@') || whole.parse::<Requirement>().is_ok() {
+            true => found[0].to_owned(),
+            false => format!("Requires-Dist: {}{marker}", &found[2]),
+        }
+    });
+    if mended == metadata {
+        return Ok(fs_err::os::unix::fs::symlink(wheel, place)?);
+    }
+    Ok(fs_err::write(
+        place,
+        zip(vec![(member.name.clone(), mended.into())])?,
+    )?)
+}
+
+fn zip(files: Vec<(String, String)>) -> Result<Vec<u8>> {
     let mut zip = rawzip::ZipArchiveWriter::new(Vec::new());
-    for (path, text) in dist_info(name.as_ref(), &version, requires_python) {
+    for (path, text) in files {
         // uv refuses a stored member whose size follows it.
         let (mut entry, config) = zip
             .new_file(path.as_str())
@@ -92,7 +123,7 @@ pub fn wheel(
         deflate.finish()?;
         entry.finish(descriptor)?;
     }
-    Ok((file_name(name, real), zip.finish()?))
+    Ok(zip.finish()?)
 }
 
 pub fn file_name(name: &PackageName, real: &Version) -> String {

@@ -5,6 +5,8 @@ mod notes;
 mod nvidia;
 mod prune;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 

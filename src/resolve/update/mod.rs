@@ -23,7 +23,7 @@ use crate::lockfile::{self, Input, Lock, Locks};
 use crate::packages::{Sources, pypi};
 use crate::spec::Spec;
 use crate::util::error::Failure;
-use crate::util::events;
+use crate::util::events::{self, Stage};
 use crate::util::names::normalise;
 use crate::util::text::{list, nearest};
 use updater::LockUpdater;
@@ -90,6 +90,7 @@ pub fn refresh(
             )
         }
         _ => {
+            events::stage(Stage::Lock);
             for note in spec.pins.notes() {
                 events::note(note.to_string());
             }

@@ -88,6 +88,13 @@ pub fn choose(env: BuildEnv, attempt: &Attempt, mut request: PipRequest) -> Resu
         .stand_ins
         .retain(|name| attempt.search.table.distributions.contains(name));
     origins::check(env, attempt, &request, &resolution.packages)?;
+    for package in &mut resolution.packages {
+        // A lock follows only a local project's metadata, so that its code can be edited.
+        if let Some(folder) = package.folder() {
+            package.sha256 = pypi::project_key(&attempt.search.spec.folder().join(folder));
+            package.size = 0;
+        }
+    }
     Ok(resolution)
 }
 

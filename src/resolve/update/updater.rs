@@ -6,7 +6,7 @@ use pep508_rs::Requirement;
 use super::{base, ceilings, compiler, cuda, packages, python};
 use crate::compat::{CompatTable, CudaFrom, Stack, Wants, choices};
 use crate::lockfile::{self, Base, Input, Lock, LockRequest, Locks, Package};
-use crate::packages::pypi::{self, Conflict, Uv};
+use crate::packages::pypi::{Conflict, PipResolution, Uv};
 use crate::packages::{BuildEnv, Sources, conda};
 use crate::resolve::search::{Attempt, Locking, Search};
 use crate::resolve::stack;
@@ -132,9 +132,8 @@ impl LockUpdater<'_> {
             }
         };
         let uv = Uv(self.sources);
-        let found = self
-            .search(spec, &base.glibc, &uv)
-            .run(wants, kept, &lock)?;
+        let search = self.search(spec, &base.glibc, &uv);
+        let found = events::task("find a stack", None, |_| search.run(wants, kept, &lock))?;
         found.warnings.iter().for_each(events::warn);
         found.held_back.iter().for_each(events::note);
         Ok(found.lock)
@@ -189,21 +188,35 @@ impl LockUpdater<'_> {
                 .any(changed);
         let mut locked = self.kept(old, |old| &old.pip);
         locked.retain(|package| keeps_cuda || !package.name.starts_with("nvidia-"));
+        // The tools that built an sdist on one Python may not work on another.
+        if old.is_some_and(|old| old.stack.python != stack.python) {
+            for package in &mut locked {
+                package.build.clear();
+                package.compiler.clear();
+            }
+        }
         let env = BuildEnv {
             sources,
             base,
             python: &python,
         };
-        let pip_request = packages::request(env, attempt, locked)?;
-        *direct_needs = packages::direct_needs(env, stack, &pip_request)?;
-        let mut resolution = packages::choose(env, attempt, pip_request)?;
-        for package in &mut resolution.packages {
-            // A lock follows only a local project's metadata, so that its code can be edited.
-            if let Some(folder) = package.folder() {
-                package.sha256 = pypi::project_key(&spec.folder().join(folder));
-                package.size = 0;
+        let unchanged = old.filter(|old| {
+            let is_unrelated = |input: &Input| *input == Input::Ops;
+            let is_same_stack = old.stack.tensorflow == stack.tensorflow && old.python == python;
+            let is_same_request = old.request.changes(request).iter().all(is_unrelated);
+            is_same_stack && is_same_request && old.base == *base && self.freed.is_empty()
+        });
+        let resolution = match unchanged {
+            Some(old) => PipResolution {
+                packages: old.pip.clone(),
+                stand_ins: old.aliases.clone(),
+            },
+            None => {
+                let pip_request = packages::request(env, attempt, locked)?;
+                *direct_needs = packages::direct_needs(env, stack, &pip_request)?;
+                packages::choose(env, attempt, pip_request)?
             }
-        }
+        };
         let mut locked_stack = packages::with_locked_cuda(stack.clone(), &resolution.packages);
         cuda::cover_packages(table, spec, &mut locked_stack, &resolution.packages)?;
         Ok(Lock {

@@ -5,11 +5,13 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use pep508_rs::PackageName;
 use url::Url;
 
-use super::output::{self, Outcome};
+use super::WorkDir;
+use super::output::{self, Run};
 use crate::packages::Sources;
-use crate::packages::pypi::index::indexes;
+use crate::packages::pypi::index::{main_index, strict_indexes};
 use crate::packages::pypi::{PipTask, Strategy, links};
 use crate::store::{KeyInputs, key_inputs};
 use crate::util::process::logged;
@@ -30,12 +32,8 @@ pub(super) enum Network {
 }
 
 /// Runs uv on the input files in `folder`.
-pub(super) fn compile(
-    sources: &Sources,
-    task: &PipTask,
-    network: Network,
-    folder: &Path,
-) -> Result<Outcome> {
+pub(super) fn compile(work: &WorkDir, network: Network) -> Result<Run> {
+    let (sources, task, folder) = (work.sources, work.task, work.scratch.path());
     let glibc = task.target.glibc.minor();
     // uv has no platform for glibc 2.27, which recent wheels need. Such a base is shown the wheels
     // for 2.28, and one that does not fit is refused when the wheel is picked.
@@ -54,19 +52,28 @@ pub(super) fn compile(
     ]);
     uv.arg(format!("--python-version={}", task.target.python));
     uv.arg(format!("--python-platform=x86_64-manylinux_2_{platform}"));
-    uv.args(options(task));
+    uv.args(options(task, &work.merged));
+    // uv would keep the private pages, and their passwords, in its cache.
+    uv.args(work.has_secrets.then_some("--no-cache"));
+    uv.env("RUST_LOG", output::LOG_FILTER);
     uv.args((network == Network::Offline).then_some("--offline"));
     set_indexes(&mut uv, sources, folder)?;
     let ended = logged(&mut uv).output().context("cannot run uv")?;
-    match ended.status.success() {
-        true => output::solved(&fs_err::read_to_string(folder.join(OUTPUT))?),
-        false => output::unsolved(&String::from_utf8_lossy(&ended.stderr)),
-    }
+    let pylock = ended
+        .status
+        .success()
+        .then(|| fs_err::read_to_string(folder.join(OUTPUT)));
+    output::read(
+        pylock.transpose()?.as_deref(),
+        &String::from_utf8_lossy(&ended.stderr),
+    )
 }
 
-fn options(task: &PipTask) -> Vec<String> {
+/// The pages of the `merged` packages are cut off already, and may have no dates.
+fn options(task: &PipTask, merged: &BTreeSet<PackageName>) -> Vec<String> {
     let mut options = Vec::new();
-    let cutoffs = &task.cutoffs;
+    let mut cutoffs = task.cutoffs.clone();
+    cutoffs.exempt_from_all.extend(merged.iter().cloned());
     if let Some(general) = cutoffs.general() {
         options.push(format!("--exclude-newer={general}"));
         let exempt = cutoffs.exempt_from_as_of.union(&cutoffs.exempt_from_all);
@@ -89,14 +96,13 @@ fn options(task: &PipTask) -> Vec<String> {
 /// Index URLs can hold passwords, and `ps` shows arguments, so they go through the environment
 /// and a file.
 fn set_indexes(uv: &mut Command, sources: &Sources, folder: &Path) -> Result<()> {
-    let mut indexes: Vec<String> = indexes(sources)?.into_iter().map(String::from).collect();
+    let main = main_index(sources)?.to_string();
+    let mut indexes: Vec<String> = strict_indexes(sources).map(Url::to_string).collect();
     let private = folder.join("private");
     if private.exists()
         && let Ok(private) = Url::from_directory_path(&private)
     {
         indexes.insert(0, private.into());
-        // uv would keep those pages, and their passwords, in its cache.
-        uv.arg("--no-cache");
     }
     let mut pages = Vec::new();
     for link in &sources.mirrors().limits.find_links {
@@ -105,17 +111,22 @@ fn set_indexes(uv: &mut Command, sources: &Sources, folder: &Path) -> Result<()>
     if !pages.is_empty() {
         uv.env("UV_FIND_LINKS", pages.join(","));
     }
-    if let Some(main) = indexes.pop() {
-        // A published file never changes. Many mirrors do not say so, and uv would then read the
-        // metadata of each wheel again.
-        let settings = toml::toml! {
-            [[index]]
-            url = main
-            default = true
-            cache-control = { files = "max-age=365000000, immutable" }
-        };
-        fs_err::write(folder.join(SETTINGS), settings.to_string())?;
-    }
+    // Beside an extra index, the main one may be PyTorch's, which answers 403 for what it lacks.
+    let lacking: &[i64] = match sources.mirrors().limits.merged_indexes.is_empty() {
+        true => &[],
+        false => &[403],
+    };
+    let lacking = lacking.to_vec();
+    // A published file never changes. Many mirrors do not say so, and uv would then read the
+    // metadata of each wheel again.
+    let settings = toml::toml! {
+        [[index]]
+        url = main
+        default = true
+        ignore-error-codes = lacking
+        cache-control = { files = "max-age=365000000, immutable" }
+    };
+    fs_err::write(folder.join(SETTINGS), settings.to_string())?;
     if !indexes.is_empty() {
         uv.env("UV_INDEX", indexes.join(" "));
     }

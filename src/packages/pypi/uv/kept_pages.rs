@@ -34,7 +34,7 @@ pub(super) fn solve(uv: &Uv, folder: &WorkDir) -> Result<Option<Vec<Entry>>> {
         return Ok(None);
     };
     // This also fails where uv has not cached a page, or a wheel's metadata.
-    let Ok(Outcome::Solved(entries)) = folder.run(Network::Offline) else {
+    let Ok(Outcome::Solved(entries)) = folder.run(Network::Offline).map(|run| run.outcome) else {
         return Ok(None);
     };
     let is_settled = |Entry { name, version, .. }: &Entry| {

@@ -6,27 +6,30 @@
 mod command;
 mod kept_pages;
 mod output;
+mod pages;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use pep440_rs::Version;
-use pep508_rs::PackageName;
+use pep508_rs::{PackageName, Requirement};
 use url::Url;
 
 pub(super) use command::default_index;
 
-use super::index::{IndexFile, files, write_private};
+use super::index::{IndexFile, files};
 use super::solver::{Pinned, Supply};
 use super::tags::sdist_name;
-use super::{Answer, PipSolver, PipTarget, PipTask, Solved, WheelName, stub};
+use super::{Answer, Index, OfferScope, PipSolver, PipTarget, PipTask, Solved, WheelName, stub};
 use crate::packages::Sources;
 use crate::project::exact_version;
 use crate::store::Scratch;
+use crate::util::parallel;
+use crate::util::scheduler::DOWNLOADS;
 use crate::util::version::Dotted;
 use command::Network;
-use output::{Entry, Outcome};
+use output::{Entry, Outcome, Run};
 
 pub struct Uv<'a>(pub &'a Sources);
 
@@ -53,6 +56,10 @@ struct WorkDir<'a> {
     scratch: Scratch,
     /// The sdists that have a stub, by name and version.
     stubbed: BTreeMap<PackageName, BTreeMap<Version, IndexFile>>,
+    /// The packages whose page is made here, from several indexes.
+    merged: BTreeSet<PackageName>,
+    /// Whether a page that is made here has a password or a token.
+    has_secrets: bool,
 }
 
 impl<'a> WorkDir<'a> {
@@ -62,21 +69,24 @@ impl<'a> WorkDir<'a> {
             task,
             scratch: sources.store().scratch()?,
             stubbed: BTreeMap::new(),
+            merged: BTreeSet::new(),
+            has_secrets: false,
         };
         // The private index's pages can hold passwords.
         crate::store::set_mode(folder.scratch.path(), 0o700)?;
-        write_private(sources, &folder.path("private"))?;
+        folder.write_restricted_pages()?;
+        folder.merge_pages(task.requirements.iter().map(|it| &it.name))?;
         fs_err::create_dir(folder.path("links"))?;
         for (name, version) in &task.stand_ins {
             stub::write(&folder.path("links"), name, version, None)?;
         }
         for wheel in &task.built_wheels {
-            fs_err::os::unix::fs::symlink(&wheel.path, folder.path("links").join(&wheel.file))?;
+            stub::show(&wheel.path, &folder.path("links").join(&wheel.file))?;
         }
         let mut requirements = stub::lines(&task.requirements);
         for wheel in &task.required_wheels {
             let path = folder.path(&wheel.file);
-            fs_err::os::unix::fs::symlink(&wheel.path, &path)?;
+            stub::show(&wheel.path, &path)?;
             let url = Url::from_file_path(path).expect("the store's path is absolute");
             requirements += &format!("{} @ {url}\n", wheel.name);
         }
@@ -93,29 +103,58 @@ impl<'a> WorkDir<'a> {
         self.scratch.path().join(name)
     }
 
-    /// Runs uv, and again with stubs for each package that it found no wheel of.
+    /// Runs uv until it has seen every candidate that pip would have.
     fn solve(&mut self) -> Result<Solved> {
         loop {
-            let (conflict, lacking_wheels) = match self.run(Network::Online)? {
-                Outcome::Solved(entries) => return Ok(self.chosen(entries)),
-                Outcome::Unsolved {
-                    conflict,
-                    lacking_wheels,
-                } => (conflict, lacking_wheels),
-            };
-            let stubbed_before = self.stubbed.len();
-            for name in &lacking_wheels {
-                self.add_stubs(name)?;
+            let run = self.run(Network::Online)?;
+            let before = (self.stubbed.len(), self.merged.len());
+            self.merge_pages(&run.considered)?;
+            for name in self.meant_to_be_built(&run.passed_over)? {
+                self.add_stubs(&name)?;
             }
-            if self.stubbed.len() == stubbed_before {
-                return Ok(Solved::Conflict(conflict));
+            // An sdist whose wheels are for other Pythons seldom builds, so it is the last resort.
+            if let Outcome::Unsolved { lacking_wheels, .. } = &run.outcome {
+                for name in lacking_wheels {
+                    self.add_stubs(name)?;
+                }
+            }
+            if before == (self.stubbed.len(), self.merged.len()) {
+                return Ok(match run.outcome {
+                    Outcome::Solved(entries) => self.chosen(entries),
+                    Outcome::Unsolved { conflict, .. } => Solved::Conflict(conflict),
+                });
             }
         }
     }
 
-    fn run(&self, network: Network) -> Result<Outcome> {
+    /// The packages whose best version has an sdist and no wheel for Linux at all. Without a stub, uv
+    /// goes back to any version that has a wheel, however old.
+    fn meant_to_be_built(&self, requirements: &[Requirement]) -> Result<Vec<PackageName>> {
+        let PipTarget { python, glibc } = &self.task.target;
+        let pythons = &[python.major_minor()];
+        let ask = |requirement: &Requirement| {
+            let name = &requirement.name;
+            if self.stubbed.contains_key(name) || self.task.stand_ins.contains_key(name) {
+                return Ok(None);
+            }
+            let day = self.task.cutoffs.of(name);
+            let offer = self.sources.offer(
+                requirement,
+                &OfferScope {
+                    pythons,
+                    glibc,
+                    day,
+                },
+            )?;
+            Ok(offer.is_source.then(|| name.clone()))
+        };
+        let names = parallel::map(requirements, DOWNLOADS, ask)?;
+        Ok(names.into_iter().flatten().collect())
+    }
+
+    fn run(&self, network: Network) -> Result<Run> {
         self.write_preferences()?;
-        command::compile(self.sources, self.task, network, self.scratch.path())
+        command::compile(self, network)
     }
 
     /// uv prefers the versions that it finds in its output file.

@@ -1,18 +1,30 @@
 //! Reads what uv writes: its lock, or its reasons for having none. No other code reads uv's prose.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use lazy_regex::regex;
-use pep440_rs::Version;
-use pep508_rs::PackageName;
+use pep440_rs::{Version, VersionSpecifiers};
+use pep508_rs::{PackageName, Requirement};
 use serde::Deserialize;
 use url::Url;
 
 use crate::packages::pypi::index::{file_at, file_name};
 use crate::packages::pypi::{Conflict, IndexFile, stub};
 use crate::util::error::Failure;
+use crate::util::names::within;
+
+/// With this filter for its log, uv says which packages it has looked at.
+pub(super) const LOG_FILTER: &str = "uv_resolver::resolver=debug";
+
+pub(super) struct Run {
+    pub outcome: Outcome,
+    /// Every package that uv has looked for.
+    pub considered: BTreeSet<PackageName>,
+    /// The requirements whose best version it could not use, as when that has no wheel.
+    pub passed_over: Vec<Requirement>,
+}
 
 pub(super) enum Outcome {
     Solved(Vec<Entry>),
@@ -57,7 +69,43 @@ struct PylockFile {
     hashes: BTreeMap<String, String>,
 }
 
-pub(super) fn solved(pylock: &str) -> Result<Outcome> {
+/// `pylock` is what uv has written, if it found a solution.
+pub(super) fn read(pylock: Option<&str>, stderr: &str) -> Result<Run> {
+    let (log, said): (Vec<&str>, Vec<&str>) =
+        stderr.lines().partition(|it| it.starts_with("DEBUG "));
+    let search = regex!(r"^DEBUG Searching for a compatible version of ([\w.-]+).* \((.*)\)$");
+    let mut considered = BTreeSet::new();
+    let mut passed_over = Vec::new();
+    for (index, line) in log.iter().enumerate() {
+        let Some((_, [name, range])) = search.captures(line).map(|found| found.extract()) else {
+            continue;
+        };
+        let Ok(name) = name.parse::<PackageName>() else {
+            continue;
+        };
+        // A version that uv can use is selected in the next line.
+        let is_selected = log
+            .get(index + 1)
+            .is_some_and(|it| it.starts_with("DEBUG Selecting"));
+        if !is_selected && !passed_over.iter().any(|it: &Requirement| it.name == name) {
+            // A range such as `*` or `<1 | >1` has no form in pip, and is taken for any version.
+            let range: VersionSpecifiers = range.parse().unwrap_or(VersionSpecifiers::empty());
+            passed_over.push(within(name.clone(), range));
+        }
+        considered.insert(name);
+    }
+    let outcome = match pylock {
+        Some(pylock) => solved(pylock)?,
+        None => unsolved(&said.join("\n"))?,
+    };
+    Ok(Run {
+        outcome,
+        considered,
+        passed_over,
+    })
+}
+
+fn solved(pylock: &str) -> Result<Outcome> {
     let entry = |package: PylockPackage| {
         let written = package.version.unwrap_or("0".into());
         let real = stub::real_version(&written);
@@ -88,7 +136,7 @@ fn index_file(file: PylockFile) -> Option<IndexFile> {
 }
 
 /// An error is any failure but a conflict.
-pub(super) fn unsolved(stderr: &str) -> Result<Outcome> {
+fn unsolved(stderr: &str) -> Result<Outcome> {
     let no_wheel = regex!(r"Wheels are required for `([^`]+)`");
     let said = stderr.replace(['×', '╰', '─', '▶', '│', '├'], "");
     let lines = said
