@@ -22,6 +22,12 @@ pub(super) fn held_back(
         return Ok(Vec::new());
     }
     task.requirements.extend_from_slice(direct_needs);
+    // The trial does not read a TensorFlow wheel of the user's own, so what that needs is asked for by name.
+    for ceiling in &ceilings {
+        if locked_version(lock, ceiling).is_some() {
+            task.requirements.push(ceiling.name.as_ref().parse()?);
+        }
+    }
     let newest = attempt.trial(&task)?.versions().unwrap_or_default();
     let line = |ceiling: &Ceiling| {
         let locked = locked_version(lock, ceiling).filter(|it| ceiling.allows(it))?;
