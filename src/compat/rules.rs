@@ -31,7 +31,7 @@ pub struct Rule {
     pub nvidia_floor: bool,
     /// Keeps out NVIDIA's wheels for any other major of CUDA.
     #[serde(default)]
-    one_cuda: bool,
+    pub one_cuda: bool,
     gpus: Option<VersionSpecifiers>,
     /// `gpus` are refused only to builds with this CUDA.
     cuda: Option<VersionSpecifiers>,

@@ -328,9 +328,10 @@ impl<'a> Problem<'a> {
         for rule in self.rules(release, false).filter(|_| !pins.is_empty()) {
             let cards = self.wants.gpus.iter().map(|card| &card.value.1);
             let bounds = rule.cuda_bounds(self.table, major, cards)?;
-            let against = pins
-                .iter()
-                .filter(|(_, pin)| bounds.iter().any(|bound| clash(pin, bound)));
+            let against = pins.iter().filter(|(_, pin)| {
+                let is_other_cuda = cuda_in_name(pin).is_some_and(|own| own != major);
+                rule.one_cuda && is_other_cuda || bounds.iter().any(|bound| clash(pin, bound))
+            });
             broken.extend(against.map(|(index, _)| (*index, rule)));
         }
         Ok(broken)
@@ -340,6 +341,11 @@ impl<'a> Problem<'a> {
         let cards = self.wants.gpus.iter().map(|card| &card.value);
         cards.filter(|(_, capability)| Fit::of(&series.gpu_targets, capability) == Fit::Ptx)
     }
+}
+
+/// The 12 of `nvidia-cudnn-cu12`. Such a wheel depends on the others of that major.
+fn cuda_in_name(pin: &pep508_rs::Requirement) -> Option<u32> {
+    pin.name.as_ref().rsplit_once("-cu")?.1.parse().ok()
 }
 
 /// A driver that is given as its branch alone, such as `525`, is taken to be a late one of that

@@ -68,19 +68,19 @@ fn each_kind_of_layer_has_its_literal_key_and_its_needs() {
     assert_eq!(
         keys,
         [
-            "base 19e977a2a673",
-            "apt c5f5d53f697e",
-            "python 3470adda78e6",
-            "cudnn 2c781bc03961",
-            "tensorflow 60e1af905887",
-            "bytecode python 2df3ccd34e3b",
-            "bytecode tensorflow 990e4ac5b585",
-            "files op.cc bcd522065e19",
-            "links 54f7cd3962f9",
-            "ops e8b4ca443384",
-            "run 1 7219bcc413ca",
-            "model d1e163c4ae94",
-            "app 2f4607f2df6b"
+            "base 9d4c56e6fed2",
+            "apt c0e31fc2a1c1",
+            "python 3f985f2d01b5",
+            "cudnn 16be4b0e64d6",
+            "tensorflow eff7c1ee5e0b",
+            "bytecode python f79e079c9804",
+            "bytecode tensorflow fbe04905ac23",
+            "files op.cc 218251d4e24b",
+            "links 792d780e88ac",
+            "ops b8c9a9ba4953",
+            "run 1 63075f48fc4b",
+            "model 11ceeec4905a",
+            "app da2182e25aaf"
         ]
     );
 

@@ -211,7 +211,7 @@ impl<'a> Repository<'a> {
         let message = format!("cannot {doing} {name}: the registry answered {status}{said}");
         let may_pass = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS];
         let is_final = status.is_client_error() && !may_pass.contains(&status);
-        let failure = match doing == PUSHING && is_final {
+        let failure = match is_final {
             true => Failure::new(ErrorKind::Declined, message),
             false => Failure::failed(message),
         };

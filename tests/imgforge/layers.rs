@@ -49,7 +49,7 @@ fn one_lock_gives_one_literal_digest() {
             Outcome::of(command.env_remove("SOURCE_DATE_EPOCH"))
                 .ok()
                 .digest(),
-            "sha256:3bff667e74d27f1a3b9acdf49408727f8ac7f4962b56307cd3f0adcdf14fd8a0"
+            "sha256:26219a7a74613e8d0e61445bc9128bd26d54ec3f83b40adc8d6fe55f03ba05d6"
         );
     }
 }

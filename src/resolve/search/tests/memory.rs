@@ -70,7 +70,9 @@ impl Memory {
             .any(|start| name.as_ref().starts_with(start))
         {
             let mut named = BTreeSet::from([Version::new([1])]);
-            for bound in bounds.iter().filter(|bound| bound.name == *name) {
+            let needs = self.releases.iter().flat_map(|release| &release.needs);
+            let own = bounds.iter().chain(needs).filter(|it| it.name == *name);
+            for bound in own {
                 if let Some(VersionOrUrl::VersionSpecifier(range)) = &bound.version_or_url {
                     named.extend(range.iter().map(|part| part.version().clone()));
                 }
