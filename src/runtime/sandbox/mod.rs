@@ -42,7 +42,7 @@ impl Sandbox {
         let scratch = store.scratch()?;
         // The child mounts the overlay and leaves before it would start any program.
         let mut trial = Command::new("/");
-        let _supervisor = enter(&mut trial, store, &scratch, &[], &[])?;
+        let _supervisor = enter(&mut trial, store, &scratch, &[], &[], false)?;
         // SAFETY: the closure makes one system call.
         unsafe { trial.pre_exec(|| libc::_exit(0)) };
         trial
@@ -53,18 +53,10 @@ impl Sandbox {
             bubblewrap: bubblewrap()?,
         };
         let mut trial = Command::new(&sandbox.bubblewrap);
-        trial.args([
-            "--ro-bind",
-            "/",
-            "/",
-            "--proc",
-            "/proc",
-            "--unshare-pid",
-        ]);
+        trial.args(["--ro-bind", "/", "/", "--proc", "/proc", "--unshare-pid"]);
         let scratch = store.scratch()?;
         trial.arg(&sandbox.bubblewrap).arg("--version");
-        let _supervisor = enter(&mut trial, store, &scratch, &[], &[])?;
-        network::isolate(&mut trial);
+        let _supervisor = enter(&mut trial, store, &scratch, &[], &[], false)?;
         let output = logged(&mut trial).output()?;
         ensure!(
             output.status.success(),
@@ -90,10 +82,14 @@ impl Runtime for Sandbox {
         let topics = owners::topics(&user, request.makes_layer);
         let scratch = self.store.scratch()?;
         let mut command = Command::new(&self.bubblewrap);
-        let supervisor = enter(&mut command, &self.store, &scratch, rootfs.trees(), &topics)?;
-        if !request.network {
-            network::isolate(&mut command);
-        }
+        let supervisor = enter(
+            &mut command,
+            &self.store,
+            &scratch,
+            rootfs.trees(),
+            &topics,
+            request.network,
+        )?;
         options::pass(&mut command, request, &user, scratch.path())?;
         let mut inputs = request.inputs.clone();
         if request.attached {

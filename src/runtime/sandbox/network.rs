@@ -2,28 +2,22 @@
 
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::net::{AddressFamily, SocketType};
 use rustix::thread::UnshareFlags;
 
-/// bubblewrap's own `--unshare-net` would keep ports below 1024 from the job, and Docker does not.
-/// Call this after `enter`, whose user namespace gives the right to do it.
-pub fn isolate(command: &mut Command) {
-    let prepare = || {
-        // SAFETY: the child has one thread, and its descriptor table is not among what it unshares.
-        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?;
-        let first_free_port = c"/proc/sys/net/ipv4/ip_unprivileged_port_start";
-        // Inside another container the setting may be read-only, and then it stays.
-        if let Ok(setting) = rustix::fs::open(first_free_port, OFlags::WRONLY, Mode::empty()) {
-            rustix::io::write(setting, b"0")?;
-        }
-        start_loopback()
-    };
-    // SAFETY: the closure makes system calls, and allocates nothing.
-    unsafe { command.pre_exec(prepare) };
+/// Moves this process into such a network. bubblewrap's own `--unshare-net` would keep ports below
+/// 1024 from the job, and Docker does not. It is called between fork and exec, and allocates nothing.
+pub fn isolate() -> io::Result<()> {
+    // SAFETY: the child has one thread, and its descriptor table is not among what it unshares.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?;
+    let first_free_port = c"/proc/sys/net/ipv4/ip_unprivileged_port_start";
+    // Inside another container the setting may be read-only, and then it stays.
+    if let Ok(setting) = rustix::fs::open(first_free_port, OFlags::WRONLY, Mode::empty()) {
+        rustix::io::write(setting, b"0")?;
+    }
+    start_loopback()
 }
 
 fn start_loopback() -> io::Result<()> {

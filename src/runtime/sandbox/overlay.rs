@@ -14,6 +14,7 @@ use rustix::mount::MountFlags;
 use rustix::thread::UnshareFlags;
 
 use super::calls::Topic;
+use super::network;
 use super::supervisor::{self, Supervisor};
 use crate::store::{Scratch, Store};
 
@@ -25,6 +26,7 @@ pub fn enter(
     scratch: &Scratch,
     trees: &[PathBuf],
     topics: &[Topic],
+    has_network: bool,
 ) -> Result<Supervisor> {
     let short = |path: &Path| {
         Ok::<_, anyhow::Error>(path.strip_prefix(store.root())?.display().to_string())
@@ -80,6 +82,11 @@ pub fn enter(
             options.as_c_str(),
         )?;
         rustix::process::umask(Mode::from_raw_mode(0o022));
+        if !has_network {
+            network::isolate()?;
+        }
+        // This comes last. The supervisor starts only after exec, so a call that waits for it here
+        // would wait for ever.
         supervised.begin(rustix::fs::stat(target.as_c_str())?.st_dev)
     };
     // SAFETY: the closure makes system calls on values built before the fork, and allocates
