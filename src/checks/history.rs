@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CheckRequest, Findings};
 use crate::compat::CompatTable;
-use crate::probe::{self, Check};
+use crate::probe::{self, Candidate, Check};
 use crate::spec::Level;
 use crate::store::{CacheKey, KeyInputs, Store, key_inputs};
 use crate::util::digest::Digest;
@@ -26,16 +26,18 @@ struct TestOf {
     image: Digest,
 }
 
-key_inputs!(TestOf => LastTest, version 3, |it| (env!("CARGO_PKG_VERSION"), it.image));
+key_inputs!(TestOf => LastTest, version 4, |it| (env!("CARGO_PKG_VERSION"), it.image));
 
 /// A hash of all but the image that the static and cpu stages depend on.
-pub fn conditions(table: &CompatTable, request: CheckRequest) -> Digest {
+pub fn conditions(table: &CompatTable, request: CheckRequest, candidate: &Candidate) -> Digest {
+    let variables = candidate.supplies.iter().flat_map(|it| &it.env);
     let demands_cuda = request.level == Level::Gpu;
     Digest::of_json(&(
         probe::fingerprint(),
         table.fingerprint,
         request.timeout,
         demands_cuda,
+        Vec::from_iter(variables),
     ))
 }
 

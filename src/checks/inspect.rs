@@ -8,6 +8,7 @@ use super::{left_out, libraries};
 use crate::compat::facts::Facts;
 use crate::compat::{CompatTable, Fit, Needs};
 use crate::probe::{Check, ProbeSettings};
+use crate::remedy::{Edit, Fault, Remedy};
 use crate::util::text::list;
 use crate::util::version::Dotted;
 
@@ -103,6 +104,16 @@ pub fn inspect(
     let libraries = match resolved {
         Ok(_) if !found.opened_tensorflow => {
             Check::not_run("libraries", "no native library of TensorFlow was found")
+        }
+        Err(detail) if !found.lacking.is_empty() => {
+            let edits = found.lacking.iter().cloned().map(Edit::AddAptWith);
+            let fault = Fault {
+                summary: format!("the image lacks {}", list(&found.lacking)),
+                remedies: vec![Remedy(edits.collect())],
+                advice: Some("add the package that has it, or bring it with [[files]]".into()),
+                ..Fault::default()
+            };
+            Check::failed("libraries", detail, vec![fault])
         }
         outcome => Check::of("libraries", outcome),
     };

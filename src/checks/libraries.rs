@@ -20,6 +20,8 @@ pub struct Libraries {
     /// Whether there was a native library of TensorFlow to start from.
     pub opened_tensorflow: bool,
     pub faults: Vec<String>,
+    /// The libraries of the system that those faults are about.
+    pub lacking: BTreeSet<String>,
     pub warnings: Vec<String>,
 }
 
@@ -74,7 +76,7 @@ pub fn resolve(
         .iter()
         .flat_map(Distribution::libraries);
     let elsewhere: HashMap<&str, &str> = all.map(|path| (name_of(path), folder_of(path))).collect();
-    found.faults = explain(table, missing, &elsewhere);
+    found.explain(table, missing, &elsewhere);
     let mut unused = Vec::new();
     for distribution in &installation.distributions {
         // Packages load each other's libraries by path before they need them by name.
@@ -97,7 +99,7 @@ pub fn resolve(
             for library in &mut missing {
                 library.by.clone_from(&distribution.name);
             }
-            found.faults.extend(explain(table, missing, &elsewhere));
+            found.explain(table, missing, &elsewhere);
             continue;
         }
         missing.extend(others.into_iter().flat_map(lacks));
@@ -115,33 +117,37 @@ pub fn resolve(
     found
 }
 
-fn explain(
-    table: &CompatTable,
-    mut missing: Vec<Missing>,
-    elsewhere: &HashMap<&str, &str>,
-) -> Vec<String> {
-    let mut seen = BTreeSet::new();
-    missing.retain(|library| seen.insert(library.name.clone()));
-    let explain = |Missing { name, by }: Missing| {
-        let known = table.library(&name);
-        let title = known.map_or(name.clone(), |known| format!("{} ({name})", known.name));
-        let by = if by.contains("tensorflow") {
-            "TensorFlow"
-        } else {
-            &by
-        };
-        match (elsewhere.get(name.as_str()), known) {
-            (Some(folder), _) => format!(
-                "{by} cannot find {title}, though it is in {folder}; \
+impl Libraries {
+    fn explain(
+        &mut self,
+        table: &CompatTable,
+        mut missing: Vec<Missing>,
+        elsewhere: &HashMap<&str, &str>,
+    ) {
+        let mut seen = BTreeSet::new();
+        missing.retain(|library| seen.insert(library.name.clone()));
+        let explain = |Missing { name, by }: Missing| {
+            let known = table.library(&name);
+            let title = known.map_or(name.clone(), |known| format!("{} ({name})", known.name));
+            let by = if by.contains("tensorflow") {
+                "TensorFlow"
+            } else {
+                &by
+            };
+            match (elsewhere.get(name.as_str()), known) {
+                (Some(folder), _) => format!(
+                    "{by} cannot find {title}, though it is in {folder}; \
                  put that folder in /etc/ld.so.conf.d or LD_LIBRARY_PATH"
-            ),
-            (None, Some(known)) => {
-                format!("{by} needs {title}, which the image lacks; {}", known.fix)
+                ),
+                (None, Some(known)) => {
+                    format!("{by} needs {title}, which the image lacks; {}", known.fix)
+                }
+                (None, None) => {
+                    self.lacking.insert(name);
+                    format!("{by} needs {title}, which the image lacks")
+                }
             }
-            (None, None) => {
-                format!("{by} needs {title}, which the image lacks; add the package that has it")
-            }
-        }
-    };
-    missing.into_iter().map(explain).collect()
+        };
+        self.faults.extend(missing.into_iter().map(explain));
+    }
 }

@@ -1,5 +1,6 @@
 //! The smoke test: static checks on an image's files, then the probe on the CPU, then on the GPU.
 
+mod advice;
 mod cudnn;
 mod elsewhere;
 mod frameworks;
@@ -12,17 +13,22 @@ mod libraries;
 mod loader;
 mod running;
 mod symbols;
+mod trial;
 
 use anyhow::Result;
+use pep440_rs::Version;
 use serde::{Deserialize, Serialize};
 
+pub use advice::CompleteEdit;
 pub use kubernetes::Cluster;
 
 use crate::compat::CompatTable;
 use crate::images::ImageStore;
 use crate::layer::Rootfs;
 use crate::oci::Image;
-use crate::probe::{self, Candidate, Check, CheckPlan, ProbeSettings, Report, Stage};
+use crate::probe::{
+    self, Candidate, Check, CheckPlan, JOB, ProbeSettings, Report, Stage, Supplies, TRIAL, Trial,
+};
 use crate::runtime::{Driver, GpuRefused, Runtime, Runtimes};
 use crate::spec::Level;
 use crate::util::error::{ErrorKind, cause_of, kind_of};
@@ -37,6 +43,7 @@ pub struct Checker<'a> {
     pub runtimes: &'a Runtimes,
     pub table: &'a CompatTable,
     pub host: Host,
+    pub complete_edit: CompleteEdit<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -59,10 +66,22 @@ pub enum EarlierPass {
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Findings {
     python: String,
+    tensorflow: Option<Version>,
     /// With what the installed TensorFlow needs, which in an image of another's nothing else tells.
     settings: ProbeSettings,
     checks: Vec<Check>,
     warnings: Vec<String>,
+}
+
+impl Findings {
+    fn probe<'a>(&'a self, image: &'a Image) -> Probe<'a> {
+        Probe {
+            image,
+            python: &self.python,
+            settings: &self.settings,
+            tensorflow: self.tensorflow.as_ref(),
+        }
+    }
 }
 
 impl CheckRequest {
@@ -80,7 +99,11 @@ impl CheckRequest {
 pub fn candidate(images: &ImageStore, image: Image) -> Result<Candidate> {
     let text = images.own_file(&image, &settings_path())?;
     let settings = text.map(|text| serde_json::from_str(&text)).transpose()?;
-    Ok(Candidate { image, settings })
+    Ok(Candidate {
+        image,
+        settings,
+        supplies: None,
+    })
 }
 
 fn settings_path() -> String {
@@ -115,8 +138,14 @@ impl Checker<'_> {
         request: CheckRequest,
         history: &mut History,
     ) -> Result<Findings> {
-        let conditions = history::conditions(self.table, request);
+        let conditions = history::conditions(self.table, request, candidate);
+        // Mounted files are no part of the image, and may have changed.
+        let has_mounts = candidate
+            .supplies
+            .as_ref()
+            .is_some_and(|it| !it.mounts.is_empty());
         if request.earlier_pass == EarlierPass::Stands
+            && !has_mounts
             && let Some(passed) = history.passed_under(conditions)
         {
             return Ok(passed);
@@ -152,7 +181,12 @@ impl Checker<'_> {
             .transpose()?;
         let mut findings = self.static_stage(&installation, carried, request)?;
         if last == Stage::Cpu {
-            self.cpu_stage(image, &installation, &mut findings)?;
+            self.cpu_stage(candidate, &installation, &mut findings)?;
+        }
+        for check in &mut findings.checks {
+            findings
+                .warnings
+                .extend(advice::advise(check, &self.complete_edit));
         }
         Ok(findings)
     }
@@ -204,6 +238,10 @@ impl Checker<'_> {
         }
         Ok(Findings {
             python: installation.python.clone(),
+            tensorflow: installation
+                .tensorflows()
+                .first()
+                .and_then(|it| it.version.parse().ok()),
             settings,
             checks,
             warnings,
@@ -212,18 +250,15 @@ impl Checker<'_> {
 
     fn cpu_stage(
         &self,
-        image: &Image,
+        candidate: &Candidate,
         installation: &Installation,
         findings: &mut Findings,
     ) -> Result<()> {
-        let probe = Probe {
-            image,
-            python: &findings.python,
-            settings: &findings.settings,
-        };
         let mut results = match self.runtime()? {
             Ok(runtime) => {
-                let ran = probe.run(runtime, None)?;
+                let probe = findings.probe(&candidate.image);
+                let supplies = candidate.supplies.as_ref();
+                let ran = run_with_trial(&probe, runtime, &installation.site, supplies)?;
                 findings.warnings.extend(ran.warnings);
                 ran.checks
             }
@@ -246,7 +281,7 @@ impl Checker<'_> {
             .find(|result| result.id == "ops" && result.has_failed())
             && let Some(cause) = mismatch()
         {
-            failed.detail = cause;
+            *failed = Check::of("ops", Err(cause));
         }
         findings.checks.extend(results);
         Ok(())
@@ -298,13 +333,15 @@ impl Checker<'_> {
             Err(why) => return Ok(Err(why)),
         };
         self.images.pull_layers(&image.layers)?;
-        let probe = Probe {
-            image,
-            python: &findings.python,
-            settings: &findings.settings,
-        };
-        match probe.run(runtime, Some(driver)) {
-            Ok(results) => Ok(Ok(results)),
+        match findings.probe(image).run(runtime, Some(driver)) {
+            Ok(mut results) => {
+                for check in &mut results.checks {
+                    results
+                        .warnings
+                        .extend(advice::advise(check, &self.complete_edit));
+                }
+                Ok(Ok(results))
+            }
             Err(error) => match cause_of::<GpuRefused>(&error) {
                 Some(refused) => Ok(Err(refused.to_string())),
                 None => Err(error),
@@ -323,6 +360,50 @@ impl Checker<'_> {
             Err(error) => Err(error),
         }
     }
+}
+
+/// The cpu stage, with the trial of the job beside it in a container of its own.
+fn run_with_trial(
+    probe: &Probe,
+    runtime: &dyn Runtime,
+    site: &str,
+    supplies: Option<&Supplies>,
+) -> Result<Results> {
+    let Some(trial) = Trial::of(probe.settings, probe.image) else {
+        return probe.run(runtime, None);
+    };
+    let skipped = |why: &str| TRIAL.map(|id| Check::not_run(id, why));
+    let job = &probe.settings.job;
+    if job.has_supplies && job.expect.is_some() && supplies.is_none() {
+        let mut results = probe.run(runtime, None)?;
+        results.checks.extend(skipped(
+            "it needs the mounts and variables of the spec, so name the spec in place of the image",
+        ));
+        return Ok(results);
+    }
+    let supplies = &supplies.cloned().unwrap_or_default();
+    let (results, tried) = std::thread::scope(|scope| {
+        let trying = scope.spawn(|| probe.try_job(runtime, trial, site, supplies));
+        (
+            probe.run(runtime, None),
+            trying.join().expect("the trial does not panic"),
+        )
+    });
+    let (mut results, tried) = (results?, tried?);
+    let has_failed =
+        |checks: &[Check], id: &str| checks.iter().any(|it| it.id == id && it.has_failed());
+    // The job could only repeat what these have said more plainly.
+    match ["import", "entry-point"]
+        .into_iter()
+        .find(|id| has_failed(&results.checks, id))
+    {
+        Some(id) if has_failed(&tried.checks, JOB) => {
+            results.checks.extend(skipped(&format!("`{id}` failed")))
+        }
+        _ => results.checks.extend(tried.checks),
+    }
+    results.warnings.extend(tried.warnings);
+    Ok(results)
 }
 
 fn not_run(settings: &ProbeSettings, stage: Stage, why: &str) -> Vec<Check> {

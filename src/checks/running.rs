@@ -2,14 +2,21 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use pep440_rs::Version;
 use serde::Deserialize;
 
-use crate::doctor;
-use crate::layer::Node;
+use super::trial::{Account, Lookups};
+use crate::doctor::{self, Exception};
+use crate::layer::{Access, FileTree, Node};
 use crate::oci::Image;
-use crate::probe::{self, Check, CheckPlan, DEFAULT_TIMEOUT, Devices, ProbeSettings, Stage};
-use crate::runtime::{Driver, RunRequest, Runtime, TimedOut};
+use crate::probe::{
+    self, APP_IMPORTS, Check, CheckPlan, DEFAULT_TIMEOUT, Devices, JOB, ProbeSettings, Stage,
+    Supplies, TRIAL, Trial,
+};
+use crate::remedy::Fault;
+use crate::runtime::{Driver, Mount, RunRequest, Runtime, TimedOut};
+use crate::util::error::Failure;
 use crate::util::events;
 use crate::util::image_paths::INPUTS;
 use crate::util::text::tail;
@@ -30,11 +37,15 @@ const MARK: &str = "@@imgforge ";
 /// The probe may run this many checks beyond those that must give a result.
 const EXTRA_CHECKS: u32 = 2;
 const STARTING: Duration = Duration::from_secs(20);
+/// A line for a .pth file, which Python runs as it starts. It does nothing in the probe itself.
+const START_WATCH: &str = "import os, sys; 'IMGFORGE_TRIAL' in os.environ and \
+    (sys.path.insert(0, '/.imgforge'), __import__('imgforge_watch.start'), sys.path.pop(0))\n";
 
 pub struct Probe<'a> {
     pub image: &'a Image,
     pub python: &'a str,
     pub settings: &'a ProbeSettings,
+    pub tensorflow: Option<&'a Version>,
 }
 
 /// What a stage has found.
@@ -54,12 +65,17 @@ struct Line {
     /// Only a failure has one.
     #[serde(default)]
     log: String,
+    /// The exceptions behind a failure.
+    #[serde(default)]
+    errors: Vec<Exception>,
 }
 
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Subject {
     Check(Check),
+    Job { detail: Account },
+    Lookups { detail: Lookups },
     Devices { detail: Devices },
 }
 
@@ -73,9 +89,9 @@ impl Probe<'_> {
             (Stage::Cpu, "cpu")
         };
         let plan = CheckPlan::new(self.settings);
-        let required = plan.required(stage);
-        let each = Duration::from_secs(self.settings.timeout.unwrap_or(DEFAULT_TIMEOUT).into());
-        let mut limit = each * (required.len() as u32 + EXTRA_CHECKS) + STARTING;
+        let mut required = plan.required(stage);
+        required.retain(|id| !TRIAL.contains(id));
+        let mut limit = self.time_for_each() * (required.len() as u32 + EXTRA_CHECKS) + STARTING;
         if stage == Stage::Gpu
             && let Some(seconds) = self.settings.ptx_timeout()
         {
@@ -86,21 +102,62 @@ impl Probe<'_> {
             timeout: Some(limit),
             ..self.request(name)?
         };
+        self.collect(runtime, &request, &format!("{name} stage"), required)
+    }
 
+    /// Runs the checks of `TRIAL`. `site` is the image's folder of packages.
+    pub fn try_job(
+        &self,
+        runtime: &dyn Runtime,
+        trial: Trial,
+        site: &str,
+        supplies: &Supplies,
+    ) -> Result<Results> {
+        let each = self.time_for_each() + Duration::from_secs(trial.seconds.into());
+        let settings = ProbeSettings {
+            trial: Some(trial),
+            ..self.settings.clone()
+        };
+        let probe = Probe {
+            settings: &settings,
+            ..*self
+        };
+        let mut request = probe.request("cpu")?;
+        request.command.push("--trial".into());
+        request.timeout = Some(each * TRIAL.len() as u32 + STARTING);
+        request.inputs.insert(
+            &format!("{site}/imgforge_watch.pth"),
+            Node::text(START_WATCH),
+        )?;
+        supply(&mut request, supplies)?;
+        probe.collect(runtime, &request, "trial of the job", TRIAL.into())
+    }
+
+    fn time_for_each(&self) -> Duration {
+        Duration::from_secs(self.settings.timeout.unwrap_or(DEFAULT_TIMEOUT).into())
+    }
+
+    fn collect(
+        &self,
+        runtime: &dyn Runtime,
+        request: &RunRequest,
+        title: &str,
+        required: Vec<&str>,
+    ) -> Result<Results> {
         let mut out = Vec::new();
         let mut log = Vec::new();
-        let ran = events::task(&format!("smoke test, {name} stage"), None, |_| {
-            runtime.run(&request, &mut out, &mut log)
+        let ran = events::task(&format!("smoke test, {title}"), None, |_| {
+            runtime.run(request, &mut out, &mut log)
         });
         let ending = match ran {
             Ok(status) => format!("{} ended with status {status}", self.python),
             Err(error) if error.is::<TimedOut>() => format!(
-                "the {name} stage hung, and was stopped after {} s",
-                limit.as_secs()
+                "the {title} hung, and was stopped after {} s",
+                request.timeout.unwrap_or_default().as_secs()
             ),
             Err(error) => return Err(error),
         };
-        let mut results = read_results(&String::from_utf8_lossy(&out));
+        let mut results = self.read_results(&String::from_utf8_lossy(&out));
         let lost: Vec<&str> = required
             .into_iter()
             .filter(|id| results.checks.iter().all(|result| result.id != *id))
@@ -139,43 +196,90 @@ impl Probe<'_> {
             ..RunRequest::in_image(self.image)
         })
     }
-}
 
-fn read_results(output: &str) -> Results {
-    let mut results = Results::default();
-    let lines = output
-        .lines()
-        .filter_map(|line| serde_json::from_str(line.strip_prefix(MARK)?).ok());
-    for Line {
-        subject,
-        warnings,
-        log,
-    } in lines
-    {
-        results.warnings.extend(warnings);
-        match subject {
-            Subject::Check(check) => results.checks.push(Check {
-                detail: with_fix(&check, &log),
-                ..check
-            }),
-            Subject::Devices { detail } => results.devices = detail,
+    fn read_results(&self, output: &str) -> Results {
+        let mut results = Results::default();
+        let lines = output.lines().filter_map(|line| line.strip_prefix(MARK));
+        for line in lines.filter_map(|line| serde_json::from_str::<Line>(line).ok()) {
+            results.warnings.extend(line.warnings);
+            let check = match (line.subject, &self.settings.trial) {
+                (Subject::Check(check), _) => self.with_faults(check, &line.errors, &line.log),
+                (Subject::Job { detail }, Some(trial)) => detail.judge(trial, self.tensorflow),
+                (Subject::Lookups { detail }, Some(_)) => {
+                    let job = results.checks.iter().find(|check| check.id == JOB);
+                    let death = job.and_then(|job| job.faults.first());
+                    detail.judge(APP_IMPORTS, death, self.tensorflow)
+                }
+                (Subject::Devices { detail }, _) => {
+                    results.devices = detail;
+                    continue;
+                }
+                (_, None) => continue,
+            };
+            results.checks.push(check);
         }
+        results
     }
-    results
+
+    /// A failure's faults come from its exceptions, or else from what `doctor` makes of its log.
+    fn with_faults(&self, check: Check, errors: &[Exception], log: &str) -> Check {
+        if !check.has_failed() || check.id == "entry-point" {
+            return check;
+        }
+        let mut faults = Vec::from_iter(errors.iter().map(|error| error.fault(self.tensorflow)));
+        if faults.is_empty() {
+            faults = check.all_faults();
+        }
+        let is_unexplained =
+            |fault: &&mut Fault| fault.remedies.is_empty() && fault.advice.is_none();
+        // The log of `imports` is that of several packages.
+        for fault in faults
+            .iter_mut()
+            .filter(is_unexplained)
+            .filter(|it| it.imported.is_none())
+        {
+            doctor::take_findings(fault, &format!("{}\n{log}", check.detail));
+        }
+        Check::failed(&check.id, check.detail, faults)
+    }
 }
 
-/// Adds what `doctor` makes of a failure's log. The job's own checks name their fix themselves.
-fn with_fix(check: &Check, log: &str) -> String {
-    let detail = &check.detail;
-    if log.is_empty() || ["entry-point", "app-imports"].contains(&check.id.as_str()) {
-        return detail.clone();
+/// A mount that the job may write to is a copy, so that this machine's files stay as they are.
+fn supply(request: &mut RunRequest, supplies: &Supplies) -> Result<()> {
+    request.env.extend(supplies.env.clone());
+    for (host, volume) in &supplies.mounts {
+        let missing = Failure::usage(format!(
+            "[smoke.job] mounts {}, which does not exist",
+            host.display()
+        ));
+        ensure!(
+            host.exists(),
+            missing.hint("paths are relative to the spec")
+        );
+        let host = fs_err::canonicalize(host)?;
+        if volume.read_only {
+            request.mounts.push(Mount {
+                host,
+                inside: volume.path.clone(),
+                read_only: true,
+            });
+            continue;
+        }
+        let inside = volume.path.trim_matches('/');
+        let mut copy = FileTree::default();
+        if let Some(top) = Node::from_host(&host)? {
+            copy.insert(inside, top)?;
+        }
+        if host.is_dir() {
+            let files = FileTree::from_folder(&host, |_, _| true)?;
+            copy.merge(files, |name| Some(format!("{inside}/{name}")))?;
+        }
+        let open_to_all = |access: Access, _: &Node| Access {
+            mode: access.mode | 0o666,
+            ..access
+        };
+        copy.change_access(|path, _| path.starts_with(inside), open_to_all);
+        request.inputs.merge(copy, |path| Some(path.into()))?;
     }
-    let findings = doctor::explain_text(&format!("{detail}\n{log}"));
-    match findings
-        .into_iter()
-        .find(|finding| finding.severity == doctor::Severity::Error)
-    {
-        Some(finding) => format!("{detail}\n{}; {}", finding.cause, finding.fix),
-        None => detail.clone(),
-    }
+    Ok(())
 }

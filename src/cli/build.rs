@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::ci;
 use super::flags::{self, EvidenceFlag, Global, LevelFlag, SpecPath};
-use super::summary::Summary;
+use super::summary::{Summary, print_edits};
 use crate::oci::Reference;
 use crate::pipeline::{self, BuildRequest, Builder, Delivery, Output};
 
@@ -44,6 +44,9 @@ pub struct Build {
     /// Fail if the lock is missing or stale
     #[arg(long)]
     locked: bool,
+    /// Edit the spec until the job passes its trial, and print the edits
+    #[arg(long, conflicts_with = "locked")]
+    fix: bool,
     /// Build the I-th of N parts of the matrix, counting from 1
     #[arg(long, value_name = "I/N", value_parser = shard)]
     shard: Option<(usize, usize)>,
@@ -77,16 +80,25 @@ fn shard(text: &str) -> Result<(usize, usize), &'static str> {
 
 impl Build {
     pub fn run(&self, global: &Global) -> Result<()> {
-        let spec = self.spec.load()?;
+        let mut spec = self.spec.load()?;
         let request = self.request();
+        let session = global.session()?;
+        let mut edits = None;
+        if self.fix {
+            let applied = pipeline::repair(&session, &spec, &request)?;
+            spec = self.spec.load()?;
+            if !global.json {
+                print_edits(&spec, &applied);
+            }
+            edits = Some(applied);
+        }
         let summary = Summary {
             global,
             spec: &spec,
             request: &request,
+            edits,
         };
-        let outcomes = pipeline::build(&global.session()?, &spec, &request, |outcome| {
-            summary.show(outcome)
-        })?;
+        let outcomes = pipeline::build(&session, &spec, &request, |outcome| summary.show(outcome))?;
         ci::write(&outcomes, self.junit.as_deref())?;
         summary.finish(outcomes)
     }

@@ -59,6 +59,7 @@ fn print(finding: &Finding) {
         cause,
         fix,
         line,
+        ..
     } = finding;
     let label = if fix.is_empty() {
         "ok".to_owned()

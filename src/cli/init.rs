@@ -44,8 +44,8 @@ impl Init {
                 }
             }
             say!(
-                "wrote {shown}\n`imgforge lock {shown}` finds the stack that its packages fit, \
-                 and `imgforge build {shown}` builds it"
+                "wrote {shown}\n`imgforge build --fix {shown}` builds the image, tries your job in it, \
+                 and mends the spec if the job fails"
             );
         });
         Ok(())

@@ -32,6 +32,7 @@ mod smoke;
 mod solve;
 mod stdout;
 mod summary;
+mod upgrade;
 mod verify;
 mod why;
 
@@ -70,6 +71,8 @@ enum Command {
     Render(render::Render),
     /// Lock, build, smoke-test and, if asked, push an image
     Build(build::Build),
+    /// Move a spec to the newest TensorFlow on which its job still passes
+    Upgrade(upgrade::Upgrade),
     /// Run an image here, and exit with its command's status
     Run(run::Run),
     /// Test any image, ours or not
@@ -145,6 +148,7 @@ fn run(Cli { command, global }: Cli) -> Result<u8> {
         Command::Lock(command) => command.run(&global)?,
         Command::Render(command) => command.run(&global)?,
         Command::Build(command) => command.run(&global)?,
+        Command::Upgrade(command) => command.run(&global)?,
         Command::Smoke(command) => command.run(&global)?,
         Command::Doctor(command) => command.run(&global)?,
         Command::Cache(command) => command.run(&global)?,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::flags::{Global, LevelFlag, SUBJECT_HELP};
 use crate::pipeline::{self, Cluster, SmokeRequest, Smoked, Subject};
-use crate::probe::{Report, Status};
+use crate::probe::{JOB, Reached, Report, Status};
 use crate::util::events;
 use crate::util::text::{list, redact};
 
@@ -61,7 +61,9 @@ impl Smoke {
         }
         global.show(&json!(report), || {
             print_checks(&report);
-            say!("{}\n{}", report.digest, report.verdict);
+            say!("{}", report.digest);
+            print_job(&report);
+            say!("{}", report.verdict);
         });
         if let Some(path) = &self.report {
             fs_err::write(path, redact(&serde_json::to_string_pretty(&report)?) + "\n")?;
@@ -82,6 +84,22 @@ impl Smoke {
     }
 }
 
+/// How far the user's own job got. No other check says anything of that.
+pub fn print_job(report: &Report) {
+    match report.checks.iter().find(|check| check.id == JOB) {
+        Some(job) if job.status == Status::Pass => {
+            say!("your job: {}", redact(&job.detail).replace('\n', "\n  "))
+        }
+        Some(job) if job.reached == Some(Reached::Fault) => {
+            say!("your job: it failed in the image")
+        }
+        Some(job) if job.has_failed() => say!("your job: it did not get as far as it must"),
+        Some(job) => say!("your job: it has not been tried, as {}", job.detail),
+        None if report.checks.is_empty() => {}
+        None => say!("your job: none was tried; give [app] or [smoke.job] a `command`"),
+    }
+}
+
 /// The whole of a failure is in the error that follows.
 pub fn print_checks(report: &Report) {
     let with = |status| {
@@ -96,7 +114,10 @@ pub fn print_checks(report: &Report) {
         } else {
             ""
         };
-        let detail = redact(check.detail.lines().next().unwrap_or_default());
+        let detail = match check.reached.filter(|_| check.status == Status::Pass) {
+            Some(reached) => format!("reached: {reached}"),
+            None => redact(check.detail.lines().next().unwrap_or_default()),
+        };
         say!("  {:7}  {:16}  {detail}{more}", check.status, check.id);
     }
     let mut not_run: Vec<(&str, Vec<String>)> = Vec::new();

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::flags::Global;
 use super::{progress, smoke, stdout};
 use crate::oci::Reference;
-use crate::pipeline::{BuildRequest, Delivery, Outcome};
+use crate::pipeline::{Applied, BuildRequest, Delivery, Outcome};
 use crate::probe::Verdict;
 use crate::spec::Spec;
 use crate::util::error::{Failure, describe, kind_of};
@@ -19,6 +19,8 @@ pub struct Summary<'a> {
     pub global: &'a Global,
     pub spec: &'a Spec,
     pub request: &'a BuildRequest,
+    /// What `--fix` has done, if it was given.
+    pub edits: Option<Vec<Applied>>,
 }
 
 impl Summary<'_> {
@@ -58,6 +60,9 @@ impl Summary<'_> {
         line["downloaded_bytes"] = json!(outcome.downloaded_bytes);
         line["uploaded_bytes"] = json!(outcome.uploaded_bytes);
         line["error"] = json!(outcome.error().map(|error| format!("{error:#}")));
+        if let Some(edits) = &self.edits {
+            line["edits"] = json!(edits);
+        }
         line
     }
 
@@ -87,6 +92,7 @@ impl Summary<'_> {
         for tag in &outcome.published.moved {
             say!("{done} {tag}");
         }
+        smoke::print_job(report);
         match self
             .next_step(outcome, report.verdict)
             .filter(|_| self.spec.matrix.is_none())
@@ -98,10 +104,14 @@ impl Summary<'_> {
 
     /// An error has its own hint.
     fn next_step(&self, outcome: &Outcome, verdict: Verdict) -> Option<String> {
-        if outcome.error().is_some() {
-            return None;
-        }
         let path = self.spec.path.display();
+        if outcome.error().is_some() {
+            let checks = outcome.tested.iter().flat_map(|(_, report)| &report.checks);
+            let mut faults = checks.flat_map(|check| &check.faults);
+            let may_mend = faults.any(|it| !it.remedies.is_empty() || it.depends_on_versions);
+            let is_new = may_mend && self.edits.is_none();
+            return is_new.then(|| format!("`imgforge build --fix {path}` tries to mend the spec"));
+        }
         let request = self.request;
         Some(match (&request.delivery, &outcome.published.place) {
             (Delivery::Push, Some(_)) if self.spec.target.platform.is_some() => {
@@ -136,6 +146,15 @@ impl Summary<'_> {
             Some(error) => Err(error),
             None => Ok(()),
         }
+    }
+}
+
+pub fn print_edits(spec: &Spec, edits: &[Applied]) {
+    if !edits.is_empty() {
+        say!("edited {}:", spec.path.display());
+    }
+    for Applied { remedy, why } in edits {
+        say!("  {remedy}\n    for {why}");
     }
 }
 

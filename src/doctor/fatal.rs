@@ -181,6 +181,7 @@ impl Fatal {
             ),
             fix: fatal.fix.to_owned(),
             line: Some(fatal.line),
+            ..Finding::default()
         })
     }
 }

@@ -7,6 +7,7 @@ use regex::bytes::{Regex, RegexBuilder, RegexSet, RegexSetBuilder};
 use serde::Deserialize;
 
 use super::Severity;
+use crate::remedy::Remedy;
 
 const TEXT: &str = concat!(
     include_str!("messages.toml"),
@@ -59,6 +60,8 @@ pub struct Message {
     pub cause: String,
     pub fix: String,
     pub spec: Option<String>,
+    #[serde(default)]
+    pub remedies: Vec<Remedy>,
 }
 
 /// What a pattern stands for. Messages and fatal lines go by their place in `Knowledge`.

@@ -11,7 +11,8 @@ use regex::Captures;
 use super::Finding;
 use super::fatal::Fatal;
 use super::knowledge::{KNOWLEDGE, Meaning, Message, Pattern};
-use super::wording::{fill, quote};
+use super::wording::{fill, fill_remedy, quote};
+use crate::remedy::Remedy;
 use crate::util::error::Failure;
 
 /// A longer line is read in pieces, which overlap by more than any message is long.
@@ -21,8 +22,16 @@ const OVERLAP: usize = 2 << 10;
 const MAX_CAUSES: usize = 12;
 /// The sign that the command line can give in place of the log.
 const GPU_JOB: &str = "gpu-job";
-/// How UTF-16 of either byte order starts, and how gzip does.
-const NOT_UTF8: [[u8; 2]; 3] = [[0xff, 0xfe], [0xfe, 0xff], [0x1f, 0x8b]];
+/// How UTF-16 of either byte order starts, and how gzip, zip, xz, bzip2 and zstd do.
+const NOT_UTF8: [&[u8]; 7] = [
+    b"\xff\xfe",
+    b"\xfe\xff",
+    b"\x1f\x8b",
+    b"PK\x03\x04",
+    b"\xfd7zXZ",
+    b"BZh",
+    b"\x28\xb5\x2f\xfd",
+];
 
 /// What a log has shown so far.
 #[derive(Default)]
@@ -62,7 +71,7 @@ pub fn explain_text(text: &str) -> Vec<Finding> {
 }
 
 fn read(mut log: impl BufRead) -> Result<Seen> {
-    let starts_with = |mark: &[u8; 2]| log.fill_buf().is_ok_and(|start| start.starts_with(mark));
+    let starts_with = |mark: &&[u8]| log.fill_buf().is_ok_and(|start| start.starts_with(mark));
     if NOT_UTF8.iter().any(starts_with) {
         bail!(
             Failure::usage("the log is compressed, or in UTF-16")
@@ -163,7 +172,13 @@ impl Seen {
 impl Message {
     fn finding(&self, sighting: Option<&Sighting>) -> Finding {
         let causes = sighting.map_or(&[][..], |sighting| &sighting.causes);
-        let fix = match &self.spec {
+        let remedies = self
+            .remedies
+            .iter()
+            .filter_map(|it| fill_remedy(it, causes));
+        let remedies = Vec::from_iter(remedies);
+        let as_edits = (!remedies.is_empty()).then(|| Remedy::one_of(&remedies));
+        let fix = match as_edits.or(self.spec.clone()) {
             Some(spec) => format!("{}. In a spec: {spec}", self.fix),
             None => self.fix.clone(),
         };
@@ -173,6 +188,8 @@ impl Message {
             cause: fill(&self.cause, causes),
             fix: fill(&fix, causes),
             line: sighting.map(|sighting| sighting.first_line),
+            remedies,
+            is_general: self.general,
         }
     }
 }

@@ -84,14 +84,14 @@ pub fn check_machine(store: &Store, runtimes: &Runtimes) -> Vec<Finding> {
                 severity: Severity::Harmless,
                 cause,
                 fix: String::new(),
-                line: None,
+                ..Finding::default()
             },
             Err(cause) => Finding {
                 id: id.into(),
                 severity,
                 cause,
                 fix: fix.into(),
-                line: None,
+                ..Finding::default()
             },
         }
     };

@@ -3,6 +3,8 @@
 use lazy_regex::regex;
 use regex::Captures;
 
+use crate::knowledge::package_of_module;
+use crate::remedy::{Edit, Remedy};
 use crate::util::text::{list, redact};
 
 /// Characters that are kept of what a log says.
@@ -32,6 +34,24 @@ pub fn fill(text: &str, matches: &[Vec<String>]) -> String {
         list(values)
     };
     placeholder_pattern.replace_all(text, value).into_owned()
+}
+
+/// Nothing if the remedy would add a package that is not known to have the module.
+pub fn fill_remedy(remedy: &Remedy, matches: &[Vec<String>]) -> Option<Remedy> {
+    let fill_edit = |edit: &Edit| match edit {
+        Edit::AddPip(name) if name == "{1:distribution}" => {
+            let package = package_of_module(matches.first()?.first()?)?;
+            Some(Edit::AddPip(package.to_string()))
+        }
+        Edit::AddAptWith(file) => Some(Edit::AddAptWith(fill(file, matches))),
+        other => Some(other.clone()),
+    };
+    remedy
+        .0
+        .iter()
+        .map(fill_edit)
+        .collect::<Option<_>>()
+        .map(Remedy)
 }
 
 /// A log's words, short and safe to show: a URL loses its credentials and the values of its query,
@@ -68,8 +88,10 @@ fn cuda_version(text: &str) -> String {
     }
 }
 
-/// The name to install a module by.
+/// A package of an unknown module's name may be a stranger's.
 fn distribution(module: &str) -> String {
-    let known = crate::knowledge::package_of_module(module);
-    known.map_or(module.replace(['_', '.'], "-"), |name| name.to_string())
+    let known = package_of_module(module);
+    known.map_or(format!("the package that has {module}"), |name| {
+        name.to_string()
+    })
 }

@@ -3,11 +3,16 @@
 use anyhow::Result;
 
 use super::Drafter;
+use super::outline::Outline;
 use crate::project::code::Module;
-use crate::project::is_aside;
+use crate::project::{is_aside, words};
 
 /// The likeliest first.
 const SCRIPTS: [&str; 6] = ["train", "main", "run", "app", "task", "server"];
+/// Words in the paths of scripts that serve the project, and are not its job.
+const TOOLS: [&str; 9] = [
+    "tools", "tool", "util", "utils", "helper", "gen", "convert", "download", "release",
+];
 /// Programs that pip installs, and that a Dockerfile may start.
 pub const SERVERS: [&str; 5] = ["gunicorn", "uvicorn", "streamlit", "flask", "jupyter"];
 
@@ -28,12 +33,7 @@ impl Drafter<'_> {
         let command = match (scripts.first(), self.likely_script()) {
             (Some(script), _) => vec![script.clone()],
             (None, Some(script)) => self.command_for(script),
-            (None, None) => {
-                self.left_out(
-                    "a command, since no script stands out; set `command` in [app]".into(),
-                );
-                return Ok(());
-            }
+            (None, None) => return Ok(()),
         };
         self.guessed(format!("the command: {}", command.join(" ")));
         self.outline.command = command;
@@ -69,9 +69,12 @@ impl Drafter<'_> {
         has_script.then_some(command)
     }
 
+    /// A script that never imports TensorFlow is a tool, unless it is `train.py` or the like at the
+    /// top. So is a script inside a library that has tests.
     fn likely_script(&self) -> Option<&Module> {
         let files = self.code.files.iter().filter(|file| !is_aside(&file.path));
         let files: Vec<&Module> = files.filter(|file| file.path.ends_with(".py")).collect();
+        let is_library = self.is_installable() && self.tests().is_some();
         let rank = |file: &&Module| {
             let name = file.path.rsplit('/').next()?.trim_end_matches(".py");
             let depth = file.path.matches('/').count();
@@ -79,25 +82,39 @@ impl Drafter<'_> {
             let near = SCRIPTS
                 .iter()
                 .position(|script| name.split('_').any(|word| word == *script));
-            let near = near
-                .filter(|_| file.has_main)
-                .map(|rank| SCRIPTS.len() + rank);
-            Some((depth, exact.or(near)?)).filter(|_| depth == 0 || depth < 3 && file.has_main)
+            let is_program = || file.has_main || exact.is_some() && !self.is_imported(file);
+            let is_job = || is_program() && self.code.reaches_tensorflow(file);
+            let near = near.filter(|_| is_job()).map(|rank| SCRIPTS.len() + rank);
+            let rank = exact.or(near)?;
+            (depth == 0 || depth < 3 && !is_library && is_job()).then_some((depth, rank))
         };
         let named = files
             .iter()
             .filter(|file| rank(file).is_some())
             .min_by_key(|file| rank(file));
-        let mains: Vec<_> = files
+        let package = files.iter().find(|file| {
+            let path = file.path.trim_start_matches("src/");
+            path.ends_with("/__main__.py") && path.matches('/').count() == 1
+        });
+        let mains = files
             .iter()
-            .filter(|file| file.has_main && file.path != "setup.py")
-            .collect();
-        let only = mains.first().copied().filter(|_| mains.len() == 1);
-        named.or(only).copied()
+            .filter(|file| file.has_main && !file.path.ends_with("setup.py"));
+        let mains = Vec::from_iter(mains);
+        let is_only_job = |file: &&&Module| {
+            let is_tool = words(&file.path).any(|word| TOOLS.contains(&word.as_str()));
+            mains.len() == 1 && !is_library && !is_tool && self.code.reaches_tensorflow(file)
+        };
+        named
+            .or(package)
+            .or(mains.first().copied().filter(is_only_job))
+            .copied()
     }
 
-    fn command_for(&self, script: &Module) -> Vec<String> {
+    pub(super) fn command_for(&self, script: &Module) -> Vec<String> {
         let path = &script.path;
+        if let Some(package) = path.trim_start_matches("src/").strip_suffix("/__main__.py") {
+            return vec!["python".into(), "-m".into(), package.replace('/', ".")];
+        }
         let top = path.split_once('/').map(|(top, _)| top);
         // Its own folder is on the path when it is run as a file, and the top when as a module.
         let imports_top = top.is_some_and(|top| {
@@ -121,11 +138,13 @@ impl Drafter<'_> {
         words.into_iter().map(String::from).collect()
     }
 
-    /// The file that the command starts.
+    /// The file that the trial, or else the command, starts.
     pub(super) fn script(&self) -> Option<&str> {
         let is_named = |path: &&str| {
             let module = path.trim_end_matches(".py").replace('/', ".");
-            self.outline.command.iter().skip(1).any(|word| {
+            let module = module.trim_end_matches(".__main__");
+            let Outline { command, trial, .. } = &self.outline;
+            trial.iter().chain(command).skip(1).any(|word| {
                 let name = word.split(':').next().unwrap_or(word);
                 word.trim_start_matches("./") == *path || name == module
             })

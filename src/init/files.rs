@@ -1,6 +1,7 @@
 //! Chooses the files that the spec refers to.
 
 use anyhow::Result;
+use lazy_regex::{Lazy, Regex, regex};
 
 use super::Drafter;
 use crate::compat::{CompatTable, Limits, allows, clash};
@@ -8,6 +9,7 @@ use crate::project::code::paths;
 use crate::project::{FileKind, Pins, Reader, Role, is_aside, pins_of, words};
 use crate::util::markers;
 use crate::util::text::list;
+use crate::util::text_file::read_text;
 use crate::util::version::Dotted;
 
 /// Folders whose files count as the top's.
@@ -32,6 +34,8 @@ const MAIN: [&str; 7] = [
     "production",
     "common",
 ];
+/// What only a conda environment has: a list of dependencies with Python or pip among them.
+static CONDA_FILE: &Lazy<Regex> = regex!(r"(?ms)^dependencies:.*^\s*- *(python|pip)\b");
 const MAX_DEPTH: usize = 4;
 /// People list no more packages than this by hand.
 const MAX_WRITTEN: usize = 40;
@@ -55,7 +59,9 @@ impl Drafter<'_> {
             match self.read(&path) {
                 Ok(candidate) => candidates.extend(candidate),
                 // The likeliest file must be mended, and not passed over.
-                Err(error) if candidates.is_empty() => return Err(error),
+                Err(error) if candidates.is_empty() && !is_loosely_named(&path) => {
+                    return Err(error);
+                }
                 Err(error) => self.left_out(format!("{path}: {error:#}")),
             }
         }
@@ -133,7 +139,11 @@ impl Drafter<'_> {
                 .any(|other| other == name);
             let lacks_project = FileKind::of(name).needs_pyproject()
                 && !self.folder.join(folder).join("pyproject.toml").is_file();
-            let trust = trust(folder, name).or(is_in_dockerfile.then_some(1));
+            let is_conda = FileKind::of(name) == FileKind::CondaEnvironment
+                && read_text(&self.folder.join(&path)).is_ok_and(|text| CONDA_FILE.is_match(&text));
+            let trust = trust(folder, name)
+                .or(is_in_dockerfile.then_some(1))
+                .or(is_conda.then_some(3));
             let Some(trust) = trust.filter(|_| !lacks_project) else {
                 continue;
             };
@@ -191,6 +201,11 @@ impl Drafter<'_> {
         }
         Ok(Some(plain))
     }
+}
+
+/// Whether a text file only hints at a list of packages by its name, and may well be prose.
+fn is_loosely_named(path: &str) -> bool {
+    path.ends_with(".txt") && !path.to_lowercase().contains("requirement")
 }
 
 /// How far a file is trusted, from 0 for the most. Nothing if its name suggests no list of packages.
@@ -284,6 +299,10 @@ impl Candidate {
         let is_deeper = self.path.matches('/').count() > base.path.matches('/').count();
         let is_small =
             own.len() * 2 <= total || (own.len() < 4 || is_deeper) && !base.has_tensorflow(table);
-        2 * lacking > total && is_small && !is_stranger
+        let is_for = |file: &Self, tool: &str| words(&file.path).any(|word| word == tool);
+        let is_split_by_tool = [(self, base), (base, self)]
+            .iter()
+            .any(|(one, other)| is_for(one, "conda") && is_for(other, "pip"));
+        is_split_by_tool || 2 * lacking > total && is_small && !is_stranger
     }
 }

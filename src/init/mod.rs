@@ -1,13 +1,16 @@
 //! A first spec for a project, from its own files and code. They are read, and never run.
 
 mod command;
+mod day;
 mod files;
 mod history;
 mod installs;
+mod ops;
 mod outline;
 mod packages;
 mod signs;
 mod stack;
+mod trial;
 
 use std::path::Path;
 
@@ -66,6 +69,8 @@ pub fn draft(folder: &Path, table: &CompatTable) -> Result<Draft> {
     drafter.add_dockerfile_packages()?;
     drafter.install_project()?;
     drafter.choose_command()?;
+    drafter.choose_trial()?;
+    drafter.add_ops();
     drafter.choose_stack()?;
     drafter.add_imported_packages()?;
     drafter.add_debian_packages()?;

@@ -26,8 +26,20 @@ pub struct Outline {
     /// A release in place of one that the files pin and the index lacks.
     pub tensorflow_override: Option<pep440_rs::Version>,
     pub apt: BTreeSet<String>,
+    /// Packages of another system, which Debian may lack.
+    pub apt_if_available: BTreeSet<String>,
+    pub ops: Vec<Op>,
     pub python_path: Option<String>,
     pub command: Vec<String>,
+    /// What the trial runs in place of `command`.
+    pub trial: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Op {
+    pub name: String,
+    pub sources: Vec<String>,
+    pub dest: String,
 }
 
 impl Outline {
@@ -74,12 +86,25 @@ impl Outline {
             self.packages.iter().map(|pin| &pin.value),
         ));
         lines.extend(array("overrides", self.overrides()));
-        if let Some(packages) = array("packages", &self.apt) {
-            lines.extend(["\n[apt]".into(), packages]);
+        if !self.apt.is_empty() || !self.apt_if_available.is_empty() {
+            lines.push("\n[apt]".into());
+            lines.extend(array("packages", &self.apt));
+            lines.extend(array(
+                "if-available",
+                self.apt_if_available.difference(&self.apt),
+            ));
+        }
+        for op in &self.ops {
+            lines.extend(["\n[[ops]]".into(), string("name", &op.name)]);
+            lines.extend(array("sources", &op.sources));
+            lines.push(string("dest", &op.dest));
         }
         lines.extend(["\n[app]".into(), string("source", ".")]);
         let example = r#"# command = ["python", "train.py"]"#;
         lines.push(array("command", &self.command).unwrap_or(example.into()));
+        if let Some(command) = array("command", &self.trial) {
+            lines.extend(["\n[smoke.job]".into(), command]);
+        }
         lines.join("\n") + "\n"
     }
 }

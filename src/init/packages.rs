@@ -9,8 +9,8 @@ use super::Drafter;
 use super::command::SERVERS;
 use super::signs::used;
 use crate::compat::clash;
-use crate::knowledge::{self, is_standard_module, package_of_module};
-use crate::project::{Pin, is_aside, scripts_of};
+use crate::knowledge::{self, is_standard_module, is_under, package_of_module};
+use crate::project::{Pin, installed_in_docs, is_aside, scripts_of};
 use crate::spec::AptPackage;
 use crate::util::names::{any_version, known, normalise};
 use crate::util::text::list;
@@ -33,7 +33,7 @@ const NOT_FROM_APT: &str = "python cuda libcudnn libnccl libnvinfer libcublas nv
     software-properties apt-";
 
 impl Drafter<'_> {
-    fn listed_names(&self) -> Result<BTreeSet<PackageName>> {
+    pub(super) fn listed_names(&self) -> Result<BTreeSet<PackageName>> {
         let pins = self.pins()?;
         Ok(pins
             .wanted
@@ -50,10 +50,14 @@ impl Drafter<'_> {
             .collect()
     }
 
+    pub(super) fn is_installed(&self) -> Result<bool> {
+        let is_project = |pin: &Pin| pin.path().is_some_and(|path| path == ".");
+        Ok(self.pins()?.as_written.iter().any(is_project))
+    }
+
     pub(super) fn install_project(&mut self) -> Result<()> {
         let pins = self.pins()?;
-        let is_project = |pin: &Pin| pin.path().is_some_and(|path| path == ".");
-        if pins.as_written.iter().any(is_project) {
+        if self.is_installed()? {
             return Ok(());
         }
         let scripts = self.own_scripts();
@@ -75,37 +79,63 @@ impl Drafter<'_> {
         Ok(())
     }
 
-    /// Adds what the command imports and no file lists. With no file, all of the code counts.
+    /// Adds what the job imports and no file lists. With no such file, all of the code counts. With
+    /// a file and no command, so does what most of the code imports.
     pub(super) fn add_imported_packages(&mut self) -> Result<()> {
         let code = self.code;
         let listed = self.listed_names()?;
-        let files = match self.script() {
-            Some(script) if !self.outline.requirements.is_empty() => code.reached_from(script),
-            _ if !self.outline.requirements.is_empty() => Vec::new(),
-            _ => code
-                .files
+        let documented = installed_in_docs(self.folder);
+        let has_files = !self.outline.requirements.is_empty();
+        let main = code
+            .files
+            .iter()
+            .filter(|file| !is_aside(&file.path) && file.path != "setup.py");
+        let main = Vec::from_iter(main);
+        let reached = self
+            .script()
+            .map(|it| code.reached_from(it))
+            .unwrap_or_default();
+        let is_common = |top: &str| {
+            let importers = main
                 .iter()
-                .filter(|file| !is_aside(&file.path) && file.path != "setup.py")
-                .collect(),
+                .filter(|file| file.imports.iter().any(|it| is_under(it, top)));
+            2 * importers.count() >= main.len()
         };
+        let mut imports = Vec::new();
+        for file in main.iter().chain(&reached) {
+            let is_needed = !has_files || reached.iter().any(|it| it.path == file.path);
+            for module in &file.imports {
+                let top = module.split('.').next().unwrap_or(module);
+                let counts = is_needed || self.outline.command.is_empty() && is_common(top);
+                if counts && !code.is_on_path(top, file) {
+                    imports.push(module);
+                }
+            }
+        }
         let program = self.outline.command.first().cloned();
-        let server = program.filter(|program| SERVERS.contains(&program.as_str()));
+        let server = program
+            .filter(|program| SERVERS.contains(&program.as_str()) && self.outline.trial.is_empty());
         let mut added = BTreeMap::new();
         let mut unknown = BTreeSet::new();
-        for module in files.iter().flat_map(|file| &file.imports).chain(&server) {
+        for module in imports.into_iter().chain(&server) {
             let top = module.split('.').next().unwrap_or(module);
             let is_built_in = BUILT_IN
                 .iter()
                 .any(|name| top == *name || module.starts_with(&format!("{name}.")));
-            if is_built_in || is_standard_module(top) || code.own_names.contains(top) {
+            if is_built_in || is_standard_module(top) {
                 continue;
             }
-            let package = package_of_module(module);
+            let named_in_docs = documented
+                .iter()
+                .find(|name| name.as_ref() == normalise(top));
+            let package = package_of_module(module)
+                .or(named_in_docs.filter(|_| !code.has_name(top)).cloned());
             if is_listed(&listed, top, package.as_ref()) {
                 continue;
             }
             match package {
                 Some(name) => drop(added.insert(name.clone(), any_version(name))),
+                None if code.has_name(top) => {}
                 None => drop(unknown.insert(top)),
             }
         }
@@ -190,7 +220,9 @@ impl Drafter<'_> {
                 list(left_out)
             ));
         }
-        self.outline.apt.extend(taken.into_iter().map(String::from));
+        self.outline
+            .apt_if_available
+            .extend(taken.into_iter().map(String::from));
     }
 }
 

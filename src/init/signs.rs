@@ -1,36 +1,11 @@
-//! `signs.toml` as types, and the signs that a project shows.
-
-use std::sync::LazyLock;
+//! The signs of its age that a project shows.
 
 use pep440_rs::VersionSpecifiers;
-use pep508_rs::Requirement;
-use serde::Deserialize;
 
 use crate::compat::clash;
+use crate::knowledge::{signs, spellings};
 use crate::project::Pins;
 use crate::project::code::{Code, Module};
-
-static SIGNS: LazyLock<Signs> =
-    LazyLock::new(|| toml::from_str(include_str!("signs.toml")).expect("signs.toml is valid"));
-
-/// A text of several names has them apart by white space.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Signs {
-    #[serde(rename = "sign")]
-    signs: Vec<Sign>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Sign {
-    tensorflow: VersionSpecifiers,
-    #[serde(default)]
-    names: String,
-    #[serde(default)]
-    alone: bool,
-    unless: Option<Requirement>,
-}
 
 /// One sign in one file.
 pub struct Sighting {
@@ -41,7 +16,7 @@ pub struct Sighting {
 
 pub fn sightings(code: &Code, pins: &Pins) -> Vec<Sighting> {
     let mut found = Vec::new();
-    for sign in &SIGNS.signs {
+    for sign in signs() {
         let mut add = |file: String, what: String| {
             let tensorflow = sign.tensorflow.clone();
             found.push(Sighting {
@@ -70,14 +45,7 @@ pub fn sightings(code: &Code, pins: &Pins) -> Vec<Sighting> {
 
 /// The first of `names` that a file uses, as it does. Unless `alone`, tf.keras counts as Keras.
 pub fn used(file: &Module, names: &str, alone: bool) -> Option<String> {
-    let mut spellings = Vec::new();
-    for name in names.split_whitespace() {
-        spellings.push(name.to_owned());
-        if name.starts_with("keras") && !alone {
-            spellings.push(format!("tensorflow.{name}"));
-        }
-    }
-    spellings.into_iter().find(|name| {
+    spellings(names, alone).into_iter().find(|name| {
         let under = format!("{name}.");
         let next = file.names.range(under.clone()..).next();
         file.names.contains(name) || next.is_some_and(|next| next.starts_with(&under))

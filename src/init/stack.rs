@@ -3,20 +3,18 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use jiff::ToSpan;
-use jiff::civil::Date;
 use pep440_rs::Version;
 
+use super::Drafter;
 use super::outline::Outline;
 use super::signs::{Sighting, sightings, used};
-use super::{Drafter, history};
 use crate::compat::{Release, allows, choices};
-use crate::project::{Change, FileKind, exact_version, is_aside};
+use crate::project::{Change, exact_version, is_aside, tensorflow_in_readme};
 use crate::util::version::{Dotted, minor_of};
 use crate::util::{events, markers};
 
 /// The first release whose `tf.keras` is Keras 3.
-const KERAS_3: [u64; 2] = [2, 16];
+pub(super) const KERAS_3: [u64; 2] = [2, 16];
 /// A lower bound before this one was written well before Keras 3.
 const LONG_BEFORE_KERAS_3: [u64; 2] = [2, 10];
 
@@ -27,9 +25,26 @@ impl Drafter<'_> {
         self.follow_dockerfile();
         self.choose_python_2();
         let mut signs = sightings(self.code, &self.pins()?);
+        if self.outline.command.is_empty() && self.is_installable() {
+            // A library's examples are often older than the library, which is what must work.
+            let reached = self
+                .script()
+                .map(|it| self.code.reached_from(it))
+                .unwrap_or_default();
+            let is_example = |file: &str| {
+                let is_code = file.ends_with(".py") || file.ends_with(".ipynb");
+                is_code
+                    && file.contains('/')
+                    && !self.is_in_package(file)
+                    && reached.iter().all(|it| it.path != file)
+            };
+            signs.retain(|sign| !is_example(&sign.file));
+        }
         signs.extend(self.old_lower_bound()?);
+        self.follow_readme(&signs)?;
         let is_narrowed = self.follow_signs(&signs);
         self.choose_day(is_narrowed);
+        self.catch_up_with_code(&signs)?;
         self.leave_python_3_5()?;
         self.choose_cuda()
     }
@@ -48,7 +63,7 @@ impl Drafter<'_> {
         self.releases(outline).is_ok()
     }
 
-    fn best(&self) -> Option<Release> {
+    pub(super) fn best(&self) -> Option<Release> {
         let (release, _) = self.releases(&self.outline).ok()?.into_iter().next()?;
         Some(release)
     }
@@ -64,7 +79,7 @@ impl Drafter<'_> {
         fits
     }
 
-    fn newest(&self) -> &Release {
+    pub(super) fn newest(&self) -> &Release {
         let releases = self.table.releases().map(|(_, release)| release);
         releases
             .max_by_key(|release| &release.version)
@@ -157,6 +172,39 @@ impl Drafter<'_> {
         }
     }
 
+    /// Takes the release that the README names, where no other file names one. A README is often not
+    /// kept up, so it gives way to code that objects, or that is years newer.
+    fn follow_readme(&mut self, signs: &[Sighting]) -> Result<()> {
+        let pins = self.pins()?;
+        let mut own = pins.requirements().chain(pins.constraints.clone());
+        let is_named = own
+            .any(|pin| self.table.is_tensorflow(&pin.value) && pin.value.version_or_url.is_some());
+        let named = tensorflow_in_readme(self.folder);
+        let Some(named) = named.filter(|_| !is_named && self.outline.tensorflow.is_none()) else {
+            return Ok(());
+        };
+        if !self.try_change(|outline| outline.tensorflow = Some(named.range.clone())) {
+            return Ok(());
+        }
+        let best = self.best().filter(|_| !named.range.starts_with('>'));
+        let is_outdated = best.is_some_and(|best| {
+            let years = |day: jiff::civil::Date| best.date.map_or(0, |own| day.year() - own.year());
+            let objects =
+                |sign: &Sighting| !is_aside(&sign.file) && !sign.tensorflow.contains(&best.version);
+            self.last_change_to_code().map_or(0, years) > 1 || signs.iter().any(objects)
+        });
+        if is_outdated {
+            self.outline.tensorflow = None;
+            self.left_out(format!(
+                "TensorFlow {} ({}), which the code has outgrown",
+                named.range, named.place
+            ));
+        } else {
+            self.took(format!("TensorFlow {} ({})", named.range, named.place));
+        }
+        Ok(())
+    }
+
     /// One script for Python 2 among many is often a leftover.
     fn choose_python_2(&mut self) {
         let code = self.code;
@@ -205,7 +253,7 @@ impl Drafter<'_> {
         Ok(())
     }
 
-    fn uses_keras(&self) -> bool {
+    pub(super) fn uses_keras(&self) -> bool {
         let mut files = self.code.files.iter();
         files.any(|file| used(file, "keras", false).is_some())
     }
@@ -274,91 +322,6 @@ impl Drafter<'_> {
         ));
         self.outline.tensorflow = Some(range);
         true
-    }
-
-    /// `is_narrowed` says that the code is older than its files allow.
-    fn choose_day(&mut self, is_narrowed: bool) {
-        let files = &self.outline.requirements;
-        let has_lock = files.iter().any(|file| FileKind::of(file).is_lock());
-        let Some(best) = self.best().filter(|_| !has_lock) else {
-            return;
-        };
-        let (paths, what) = match files.is_empty() {
-            true => (
-                vec![":(glob)**/*.py".into(), ":(glob)**/*.ipynb".into()],
-                "the code".into(),
-            ),
-            false => (files.clone(), files[0].clone()),
-        };
-        if let Some(day) = self.dockerfile.day {
-            self.outline.as_of = Some(day);
-            return self.guessed(format!(
-                "as-of {day}, the month of {}",
-                self.dockerfile.from
-            ));
-        }
-        let changed = history::last_change(self.folder, &paths);
-        let a_year_on = self.a_year_after(&best);
-        let is_capped = minor_of(&best.version) != minor_of(&self.newest().version);
-        let keras_2 = self
-            .last_day_of_keras_2()
-            .filter(|_| self.may_be_keras_2(&best));
-        let (day, why) = match (changed, keras_2, a_year_on) {
-            (Some(day), ..) if !is_narrowed || Some(day) < a_year_on => {
-                (day, format!("the last change to {what}"))
-            }
-            (None, Some(day), _) => (
-                day,
-                "the last day of Keras 2, since nothing shows that the code is for Keras 3".into(),
-            ),
-            (_, _, Some(day)) if is_capped => (
-                day,
-                format!(
-                    "when TensorFlow {} was in wide use",
-                    minor_of(&best.version)
-                ),
-            ),
-            _ => return,
-        };
-        if Some(day) < self.newest().date {
-            self.outline.as_of = Some(day);
-            self.guessed(format!("as-of {day}, {why}"));
-        }
-    }
-
-    fn a_year_after(&self, release: &Release) -> Option<Date> {
-        let (first, _) = self.table.era(&release.version)?;
-        first.checked_add(1.year()).ok().max(release.date)
-    }
-
-    fn last_day_of_keras_2(&self) -> Option<Date> {
-        let (first, _) = self.table.era(&Version::new(KERAS_3))?;
-        first.yesterday().ok()
-    }
-
-    /// Whether `best` has Keras 3, and nothing shows that the project's Keras code is for that.
-    fn may_be_keras_2(&self, best: &Release) -> bool {
-        let new = Version::new(KERAS_3);
-        let Ok((allowed, pins)) = self
-            .releases(&self.outline)
-            .and_then(|all| Ok((all, self.pins()?)))
-        else {
-            return false;
-        };
-        let old = allowed
-            .iter()
-            .map(|(release, _)| &release.version)
-            .find(|version| **version < new);
-        let keras_2 = Version::new([2, 15]);
-        let is_keras_3 =
-            |pin: &pep508_rs::Requirement| pin.name.as_ref() == "keras" && !allows(pin, &keras_2);
-        let is_new =
-            |sign: &Sighting| sign.tensorflow.contains(&new) && !sign.tensorflow.contains(&keras_2);
-        best.version >= new
-            && old.is_some()
-            && self.uses_keras()
-            && !pins.requirements().any(|pin| is_keras_3(&pin.value))
-            && !sightings(self.code, &pins).iter().any(is_new)
     }
 
     fn choose_cuda(&mut self) -> Result<()> {

@@ -1,5 +1,7 @@
 //! What imgforge knows of packages by their names, from `packages.toml`. `init`, the readers of a
-//! project's files, `doctor` and the probe all take their facts from here.
+//! project's files, `doctor` and the gate all take their facts from here.
+
+mod signs;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -7,6 +9,8 @@ use std::sync::LazyLock;
 use pep440_rs::{Version, VersionSpecifier};
 use pep508_rs::{PackageName, Requirement};
 use serde::Deserialize;
+
+pub use signs::{is_under, releases_with, signs, spellings};
 
 use crate::util::names::within;
 
@@ -134,7 +138,7 @@ pub fn is_conda_library(name: &str) -> bool {
 }
 
 /// Each module whose package has another name, with that package.
-pub fn renamed_modules() -> BTreeMap<&'static str, &'static PackageName> {
+fn renamed_modules() -> BTreeMap<&'static str, &'static PackageName> {
     let packages = KNOWN.packages.iter();
     packages
         .flat_map(|(name, facts)| facts.modules.iter().map(move |it| (it, name)))

@@ -2,8 +2,6 @@
 //! `[variant.NAME]`.
 
 use std::collections::BTreeMap;
-
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -12,6 +10,7 @@ use toml::Table;
 use super::{Lock, LockRequest, Package};
 use crate::util::error::Failure;
 use crate::util::image_paths;
+use crate::util::text_file::replace_file;
 
 pub const FORMAT: i64 = 1;
 const HEADER: &str = "# Written by `imgforge lock`. Commit it; do not edit it.\n";
@@ -80,17 +79,8 @@ fn text(locks: &Locks) -> Result<String> {
     Ok(format!("{HEADER}{}", toml::to_string(&file)?))
 }
 
-/// Replaces the file in one step, so that it is never half written.
-pub fn write(locks: &Locks, folder: &Path, path: &Path) -> Result<()> {
-    let text = text(locks)?;
-    let file = tempfile::Builder::new()
-        .permissions(std::fs::Permissions::from_mode(0o666))
-        .tempfile_in(folder)?;
-    crate::util::interrupt::remove_on_interrupt(file.path());
-    fs_err::write(file.path(), text)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
+pub fn write(locks: &Locks, path: &Path) -> Result<()> {
+    replace_file(path, &text(locks)?)
 }
 
 impl Lock {

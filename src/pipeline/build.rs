@@ -8,7 +8,7 @@ use super::{BuildRequest, Outcome, Session};
 use crate::checks::CheckRequest;
 use crate::packages::Sources;
 use crate::plan::{Inputs, Plan};
-use crate::probe::Candidate;
+use crate::probe::{Candidate, Supplies};
 use crate::resolve::{self, Variant};
 use crate::spec::Spec;
 use crate::{export, gate};
@@ -55,6 +55,7 @@ fn build_one(
     let candidate = Candidate {
         image: built.image.clone(),
         settings: Some(plan.settings),
+        supplies: Some(Supplies::of(spec)),
     };
     let report = session
         .checker(sources)?

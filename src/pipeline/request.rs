@@ -65,6 +65,14 @@ impl BuildRequest {
         }
     }
 
+    /// What imgforge writes, which is no part of the app.
+    pub(super) fn own_outputs(&self, session: &Session) -> Vec<PathBuf> {
+        let mut paths = self.other_outputs.clone();
+        paths.extend(self.outputs.iter().map(|output| output.path().to_owned()));
+        paths.push(session.store.folder());
+        paths
+    }
+
     /// Refuses now what would otherwise fail after the build.
     pub(super) fn check(&self, session: &Session, spec: &Spec) -> Result<()> {
         if self.delivery != Delivery::Keep && self.tags.is_empty() && spec.image.tags.is_empty() {

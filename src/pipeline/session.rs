@@ -14,8 +14,9 @@ use crate::fetch::{Fetcher, Mirrors};
 use crate::images::{ImageStore, LayerCache, LayerMemory};
 use crate::layer::Packing;
 use crate::net::Net;
-use crate::packages::{Sources, Tools};
+use crate::packages::{Sources, Tools, debian};
 use crate::registry::BlobLocations;
+use crate::remedy::Edit;
 use crate::runtime::{self, RuntimeChoice, Runtimes};
 use crate::spec::Spec;
 use crate::store::{Store, size_limit};
@@ -131,7 +132,16 @@ impl Session {
     }
 
     pub(super) fn checker<'a>(&'a self, sources: &'a Sources) -> Result<Checker<'a>> {
+        // The verdict must not depend on a mirror, so without one the remedy only names the file.
+        let look_up = |edit: &Edit| match edit {
+            Edit::AddAptWith(file) => match debian::package_with(&sources.fetcher, file) {
+                Ok(package) => package.map(Edit::AddApt),
+                Err(_) => Some(edit.clone()),
+            },
+            _ => Some(edit.clone()),
+        };
         Ok(Checker {
+            complete_edit: Box::new(look_up),
             images: &sources.images,
             runtimes: &sources.runtimes,
             table: self.table()?,

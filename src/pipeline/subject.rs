@@ -12,7 +12,7 @@ use crate::images::Unpack;
 use crate::oci::Location;
 use crate::packages::Sources;
 use crate::plan::{Inputs, Plan};
-use crate::probe::Candidate;
+use crate::probe::{Candidate, Supplies};
 use crate::resolve::{Update, Variant};
 use crate::spec::Spec;
 use crate::util::error::Failure;
@@ -89,5 +89,6 @@ pub(super) fn assemble(
     Ok(Candidate {
         image: built.image,
         settings: Some(plan.settings),
+        supplies: Some(Supplies::of(spec)),
     })
 }

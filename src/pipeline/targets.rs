@@ -79,14 +79,11 @@ impl BuildRequest {
             Delivery::Push => Intent::Release(tags.clone()),
         };
         let level = self.level.unwrap_or(variant.spec.smoke.level);
-        let mut own_outputs = self.other_outputs.clone();
-        own_outputs.extend(self.outputs.iter().map(|output| output.path().to_owned()));
-        own_outputs.push(session.store.folder());
         Ok(Target {
             request: self,
             variant,
             policy: Policy { level, intent },
-            own_outputs,
+            own_outputs: self.own_outputs(session),
             tags,
             scratch_tags,
         })

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use crate::layer::{Access, FileTree, Node};
+use crate::remedy::{Edit, Setting};
 use crate::spec::Spec;
 use crate::util::error::Failure;
-use crate::util::image_paths::APP;
+use crate::util::image_paths::{APP, OPS};
 use crate::util::text::{list, size};
 
 const MAX_SIZE: u64 = 200_000_000;
@@ -40,6 +41,11 @@ pub fn scan(spec: &Spec, outputs: &[PathBuf]) -> Result<Option<FileTree>> {
         let files = rules.checked("the app", listing, &spec.lists())?;
         contents.insert(APP, Node::Folder(None))?;
         contents.merge(files, |name| Some(format!("{APP}/{name}")))?;
+    }
+    for op in spec.ops.iter().map(|op| op.get_ref()) {
+        if let Some(dest) = &op.dest {
+            contents.insert(&dest.0, Node::Symlink(format!("{OPS}/{}.so", op.name)))?;
+        }
     }
     for folder in &spec.app.writable {
         contents.insert(&folder.0, Node::Folder(Some(Access::OPEN)))?;
@@ -81,8 +87,10 @@ fn check_size(spec: &Spec, contents: &FileTree) -> Result<()> {
         size(contents.size()),
         size(limit)
     ));
+    let enough = format!("{}00MB", contents.size() / 100_000_000 + 1);
+    let failure = failure.remedy(Edit::Set(Setting::MaxSize, enough).into());
     bail!(failure.hint(format!(
-        "add exclude = [{:?}] to [app], or raise max-size",
+        "or add exclude = [{:?}] to [app], if the job does not need it",
         largest[0].0
     )))
 }

@@ -1,6 +1,6 @@
 //! An image that is to be tested or published, with what it says of itself.
 
-use super::{CheckPlan, ProbeSettings, Report};
+use super::{CheckPlan, ProbeSettings, Report, Supplies};
 use crate::oci::Image;
 use crate::spec::Level;
 
@@ -9,6 +9,8 @@ pub struct Candidate {
     pub image: Image,
     /// Nothing for an image that imgforge had no part in.
     pub settings: Option<ProbeSettings>,
+    /// Nothing where the image comes without its spec.
+    pub supplies: Option<Supplies>,
 }
 
 impl Candidate {

@@ -22,11 +22,16 @@ enum For {
     Settings(fn(&ProbeSettings) -> bool),
 }
 
+pub const JOB: &str = "job";
+pub const APP_IMPORTS: &str = "app-imports";
+/// These run the user's code, so imgforge gives them a container of their own, with no network. An
+/// image's own probe never runs them.
+pub const TRIAL: [&str; 2] = [JOB, APP_IMPORTS];
 const REHEARSAL: &str = "gpu-rehearsal";
 const DEVICE_CREATED: &str = "device-created";
 
 /// In the order in which they are shown.
-const CHECKS: [(&str, Stage, For); 36] = [
+const CHECKS: [(&str, Stage, For); 37] = [
     ("one-tensorflow", Stage::Static, For::All),
     ("libraries", Stage::Static, For::All),
     ("cudnn-version", Stage::Static, For::Cuda),
@@ -67,10 +72,11 @@ const CHECKS: [(&str, Stage, For); 36] = [
         Stage::Cpu,
         For::Settings(|own| own.app.is_some()),
     ),
+    (JOB, Stage::Cpu, For::Settings(ProbeSettings::has_job)),
     (
-        "app-imports",
+        APP_IMPORTS,
         Stage::Cpu,
-        For::Settings(|own| own.app.is_some()),
+        For::Settings(ProbeSettings::has_job),
     ),
     (
         "torch",
@@ -227,7 +233,7 @@ impl CheckPlan {
 
     /// Whether the probe that an image carries can run a check by itself, as it does in a job.
     pub fn runs_in_image(&self, id: &str) -> bool {
-        self.stage_of(id) != Stage::Static && id != REHEARSAL
+        self.stage_of(id) != Stage::Static && id != REHEARSAL && !TRIAL.contains(&id)
     }
 
     /// `results` may come from several runs. One failure outweighs any number of passes.

@@ -6,16 +6,17 @@ mod check_plan;
 mod reading;
 mod report;
 mod settings;
+mod trial;
 
 use anyhow::Result;
 
 pub use candidate::Candidate;
-pub use check_plan::{CheckPlan, Stage};
+pub use check_plan::{APP_IMPORTS, CheckPlan, JOB, Stage, TRIAL};
 pub use reading::read_reports;
-pub use report::{Check, Devices, REPORT_TYPE, Report, Status, Verdict};
+pub use report::{Check, Devices, REPORT_TYPE, Reached, Report, Status, Verdict};
 pub use settings::{DEFAULT_TIMEOUT, FRAMEWORKS, LeftOut, ProbeSettings};
+pub use trial::{Supplies, Trial};
 
-use crate::knowledge::renamed_modules;
 use crate::layer::{FileTree, Node};
 use crate::util::digest::Digest;
 
@@ -25,14 +26,22 @@ macro_rules! embed {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../templates/probe/", $name)))),*] };
 }
 
-const FILES: [(&str, &str); 15] = embed!(
+const FILES: [(&str, &str); 23] = embed!(
     "probe.py",
-    "imgforge_probe/advice.py",
+    "imgforge_watch/__init__.py",
+    "imgforge_watch/deaths.py",
+    "imgforge_watch/hooks.py",
+    "imgforge_watch/start.py",
+    "imgforge_watch/steps.py",
+    "imgforge_watch/wants.py",
+    "imgforge_probe/errors.py",
+    "imgforge_probe/processes.py",
+    "imgforge_probe/trial.py",
     "imgforge_probe/app_imports.py",
     "imgforge_probe/entry.py",
     "imgforge_probe/frameworks.py",
     "imgforge_probe/sources.py",
-    "imgforge_probe/syntax.py",
+    "imgforge_probe/uses.py",
     "imgforge_probe/training.py",
     "imgforge_probe/__init__.py",
     "imgforge_probe/cpu.py",
@@ -49,8 +58,6 @@ pub fn files(folder: &str, settings: &ProbeSettings) -> Result<FileTree> {
     for (name, text) in FILES {
         files.insert(&format!("{folder}/{name}"), Node::text(text))?;
     }
-    let modules = serde_json::to_string(&renamed_modules())?;
-    files.insert(&format!("{folder}/modules.json"), Node::text(modules))?;
     let settings = serde_json::to_string_pretty(&settings.for_probe())? + "\n";
     files.insert(&format!("{folder}/{SETTINGS}"), Node::text(settings))?;
     Ok(files)
@@ -58,5 +65,5 @@ pub fn files(folder: &str, settings: &ProbeSettings) -> Result<FileTree> {
 
 /// A hash of the probe's source.
 pub fn fingerprint() -> Digest {
-    Digest::of_json(&(FILES, renamed_modules()))
+    Digest::of_json(&FILES)
 }

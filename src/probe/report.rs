@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CheckPlan, check_plan};
+use super::{APP_IMPORTS, CheckPlan, check_plan};
+use crate::remedy::{Fault, Remedy};
 use crate::util::digest::Digest;
 
 pub(super) const FORMAT: u32 = 1;
@@ -48,6 +49,28 @@ pub struct Check {
     /// False for a check that found nothing to check. It is no pass, and holds nothing back.
     #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
     pub applies: bool,
+    /// How far the job got. Only `job` has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reached: Option<Reached>,
+    /// For a failure. It is written for other programs, and never read back.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<Remedy>,
+    #[serde(skip)]
+    pub faults: Vec<Fault>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, derive_more::Display)]
+#[display(rename_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Reached {
+    Step,
+    Exit,
+    Listening,
+    /// Its time or its memory was up.
+    Running,
+    /// It asked for something that the trial lacks.
+    Input,
+    Fault,
 }
 
 fn yes() -> bool {
@@ -90,15 +113,48 @@ impl Check {
             status,
             detail: outcome.unwrap_or_else(|cause| cause),
             applies: true,
+            reached: None,
+            remedy: None,
+            faults: Vec::new(),
         }
+    }
+
+    pub fn failed(id: &str, detail: String, mut faults: Vec<Fault>) -> Self {
+        for fault in &mut faults {
+            fault.check = id.into();
+            fault.is_fatal = true;
+        }
+        Self {
+            faults,
+            ..Self::of(id, Err(detail))
+        }
+    }
+
+    pub fn having_reached(self, reached: Reached) -> Self {
+        Self {
+            reached: Some(reached),
+            ..self
+        }
+    }
+
+    /// A failure of which nothing more is known counts as one fault. That of `app-imports` is the
+    /// job's own.
+    pub fn all_faults(&self) -> Vec<Fault> {
+        if !self.has_failed() || !self.faults.is_empty() || self.id == APP_IMPORTS {
+            return self.faults.clone();
+        }
+        vec![Fault {
+            check: self.id.clone(),
+            is_fatal: true,
+            summary: self.detail.lines().next().unwrap_or_default().into(),
+            ..Fault::default()
+        }]
     }
 
     pub fn not_run(id: &str, why: &str) -> Self {
         Self {
-            id: id.into(),
             status: Status::NotRun,
-            detail: why.into(),
-            applies: true,
+            ..Self::of(id, Ok(why.into()))
         }
     }
 

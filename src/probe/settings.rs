@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::CheckPlan;
+use super::trial::{JobSettings, Trial};
 use crate::compat::Needs;
 use crate::lockfile::{Lock, Package};
 use crate::spec::{Http, JobPlatform, Level, Spec};
@@ -43,6 +44,12 @@ pub struct ProbeSettings {
     pub timeout: Option<u32>,
     /// Nothing where the spec has no command.
     pub app: Option<App>,
+    pub job: JobSettings,
+    /// The distributions that are the user's own code.
+    pub projects: Vec<String>,
+    /// Set only for the run of the trial.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Trial>,
     /// Those of `FRAMEWORKS` that the spec names, or that Keras trains with.
     pub frameworks: Vec<String>,
     /// The rules that the spec allows to be broken.
@@ -72,22 +79,18 @@ pub struct LeftOut {
 /// The job, as the spec gives it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct App {
-    command: Vec<String>,
-    args: Vec<String>,
-    /// The distributions that are the user's own code.
-    projects: Vec<String>,
+    pub(super) command: Vec<String>,
+    pub(super) args: Vec<String>,
 }
 
 impl App {
-    fn of(spec: &Spec, lock: &Lock) -> Option<Self> {
+    fn of(spec: &Spec) -> Option<Self> {
         if spec.app.command.is_empty() || spec.smoke.app == Some(false) {
             return None;
         }
-        let projects = lock.pip.iter().filter(|package| package.folder().is_some());
         Some(Self {
             command: spec.app.command.clone(),
             args: spec.app.args.clone(),
-            projects: projects.map(|package| package.name.clone()).collect(),
         })
     }
 }
@@ -120,6 +123,10 @@ fn has_jax_for_cuda(lock: &Lock) -> bool {
 impl ProbeSettings {
     pub fn has_framework(&self, name: &str) -> bool {
         self.frameworks.iter().any(|own| own == name)
+    }
+
+    pub fn has_job(&self) -> bool {
+        self.app.is_some() || !self.job.command.is_empty()
     }
 
     /// A limit that the user has set holds on every card.
@@ -159,6 +166,7 @@ impl ProbeSettings {
             }
             http
         };
+        let projects = lock.pip.iter().filter(|package| package.folder().is_some());
         let uses_gcs = spec.target.platform == Some(JobPlatform::Vertex)
             || spec
                 .job
@@ -191,7 +199,9 @@ impl ProbeSettings {
             commands: spec.smoke.commands.clone(),
             min_tflops: spec.smoke.min_tflops,
             timeout: spec.smoke.timeout.map(u32::from),
-            app: App::of(spec, lock),
+            app: App::of(spec),
+            job: JobSettings::of(spec),
+            projects: projects.map(|package| package.name.clone()).collect(),
             frameworks: frameworks(spec, lock, &named),
             cuda_builds: Vec::from_iter(has_jax_for_cuda(lock).then(|| "jax".into())),
             allow: spec

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use lazy_regex::regex;
 use serde_json::Value;
 use tree_sitter::Node;
 use walkdir::{DirEntry, WalkDir};
@@ -19,18 +20,23 @@ const MAX_FILE_MIB: u64 = 8;
 #[derive(Default)]
 pub struct Code {
     pub files: Vec<Module>,
-    /// The names that an import may find in the project itself.
-    pub own_names: BTreeSet<String>,
+    /// By each folder, the modules and packages in it. The top is the empty text.
+    folders: BTreeMap<String, BTreeSet<String>>,
 }
 
 #[derive(Default)]
 pub struct Module {
     /// From the project's folder.
     pub path: String,
-    /// What it imports as it starts, and cannot do without. A relative import has lost its dots.
+    /// What it imports as it starts, and cannot do without.
     pub imports: BTreeSet<String>,
+    /// The same for relative imports, without their dots.
+    pub relative_imports: BTreeSet<String>,
     /// Each dotted name that it uses of any import, such as `tensorflow.train.Saver`.
     pub names: BTreeSet<String>,
+    /// The texts in it that name a shared library.
+    pub libraries: Vec<String>,
+    pub runs_nvcc: bool,
     pub has_main: bool,
     pub is_python_2: bool,
 }
@@ -68,8 +74,11 @@ impl Code {
         let mut sources = paths(folder, MAX_DEPTH);
         sources.retain(|path| path.ends_with(".py") || path.ends_with(".ipynb"));
         for path in &sources {
-            let parts = path.trim_end_matches(".py").split('/');
-            code.own_names.extend(parts.map(String::from));
+            let parts = Vec::from_iter(path.trim_end_matches(".py").split('/'));
+            for (depth, name) in parts.iter().enumerate() {
+                let names = code.folders.entry(parts[..depth].join("/")).or_default();
+                names.insert(name.to_string());
+            }
         }
         for path in sources.into_iter().take(MAX_FILES) {
             if let Some(text) = source(folder.join(&path)) {
@@ -77,6 +86,38 @@ impl Code {
             }
         }
         code
+    }
+
+    /// Whether any file or folder of the project has this name.
+    pub fn has_name(&self, name: &str) -> bool {
+        self.folders.values().any(|names| names.contains(name))
+    }
+
+    /// Whether `import name` in a file finds the project's own code. Code that changes `sys.path` may
+    /// find it in any folder that is not itself a package.
+    pub fn is_on_path(&self, name: &str, importer: &Module) -> bool {
+        let changes_path = self
+            .files
+            .iter()
+            .any(|file| file.names.contains("sys.path"));
+        let (own_folder, _) = importer.path.rsplit_once('/').unwrap_or_default();
+        let mut holders = self
+            .folders
+            .iter()
+            .filter(|(_, names)| names.contains(name));
+        holders.any(|(folder, names)| {
+            let is_package = names.contains("__init__");
+            let is_beside = folder == own_folder && (!is_package || importer.has_main);
+            ["", "src"].contains(&folder.as_str()) || is_beside || changes_path && !is_package
+        })
+    }
+
+    /// Whether the script, or a file that it imports, imports TensorFlow or Keras.
+    pub fn reaches_tensorflow(&self, script: &Module) -> bool {
+        let files = self.reached_from(&script.path);
+        let names = files.iter().flat_map(|file| &file.names);
+        let mut tops = names.filter_map(|name| name.split('.').next());
+        tops.any(|top| top.starts_with("tensorflow") || top.contains("keras") || top == "tflearn")
     }
 
     /// The script, and the files that it imports, which are found by their names alone.
@@ -95,12 +136,15 @@ impl Code {
                     .trim_end_matches(".py")
                     .trim_end_matches("/__init__");
                 let module = format!(".{}", module.replace('/', "."));
-                let is_imported = importer.imports.iter().any(|name| {
-                    let parents = name.match_indices('.').map(|(end, _)| &name[..end]);
-                    parents
-                        .chain([name.as_str()])
-                        .any(|name| module.ends_with(&format!(".{name}")))
-                });
+                let is_imported = importer
+                    .imports
+                    .union(&importer.relative_imports)
+                    .any(|name| {
+                        let parents = name.match_indices('.').map(|(end, _)| &name[..end]);
+                        parents
+                            .chain([name.as_str()])
+                            .any(|name| module.ends_with(&format!(".{name}")))
+                    });
                 if is_imported && reached.iter().all(|other| other.path != file.path) {
                     reached.push(file);
                 }
@@ -147,7 +191,10 @@ impl Module {
             match node.kind() {
                 "import_statement" | "import_from_statement" => {
                     for (name, full) in imported(&syntax, node) {
-                        if node.start_position().column == 0 {
+                        let is_relative = text.starts_with("from .");
+                        if node.start_position().column == 0 && is_relative {
+                            module.relative_imports.insert(full.clone());
+                        } else if node.start_position().column == 0 {
                             module.imports.insert(full.clone());
                         }
                         // Code under `try` or `if` is often there for another release.
@@ -164,7 +211,16 @@ impl Module {
                         meanings.insert(name, whole);
                     }
                 }
-                "attribute" => {
+                "string" => {
+                    let value = syntax.string(node).unwrap_or_default();
+                    module.runs_nvcc |= text
+                        .trim_start_matches(['f', '"', '\''])
+                        .starts_with("nvcc ");
+                    module
+                        .libraries
+                        .extend(Some(value).filter(|it| it.ends_with(".so")));
+                }
+                "attribute" if !is_for_another_release(&syntax, node) => {
                     let (first, rest) = text.split_once('.').unwrap_or_default();
                     let meaning = meanings.get(first).filter(|_| !rest.contains(['(', '[']));
                     module
@@ -207,6 +263,24 @@ fn keras_call(syntax: &Syntax, call: Node, meanings: &BTreeMap<String, String>) 
         names.extend(keywords.map(|keyword| format!("keyword.{}", syntax.text(keyword))));
     }
     names
+}
+
+/// Whether the code is one of the ways that a `try`, or a test of the version, chooses between.
+fn is_for_another_release(syntax: &Syntax, node: Node) -> bool {
+    let mut parents = std::iter::successors(node.parent(), Node::parent);
+    parents.any(|parent| {
+        let condition = parent.child_by_field_name("condition");
+        let tests_release =
+            condition.is_some_and(|it| regex!("(?i)version|hasattr").is_match(syntax.text(it)));
+        let catches_absence = |clause: &Node| {
+            let head = syntax.text(*clause).lines().next().unwrap_or_default();
+            clause.kind() == "except_clause"
+                && regex!("AttributeError|ImportError|except *:").is_match(head)
+        };
+        tests_release
+            || parent.kind() == "except_clause"
+            || parent.kind() == "try_statement" && children(parent).iter().any(catches_absence)
+    })
 }
 
 fn is_guarded(node: Node) -> bool {

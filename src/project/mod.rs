@@ -5,6 +5,7 @@ mod adapt;
 pub mod code;
 mod conda;
 pub mod dockerfile;
+mod docs;
 mod file_kind;
 mod locked_files;
 mod locks;
@@ -18,6 +19,7 @@ mod requirements;
 mod setup;
 mod tables;
 
+pub use docs::{installed_in_docs, tensorflow_in_readme};
 pub use file_kind::{FileKind, is_aside, words};
 pub use pin::{Origin, Pin, exact_version};
 pub use pins::{Change, LockedFile, PackageSources, Pins};

@@ -5,13 +5,15 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use pep508_rs::PackageName;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::smoke_keys::Smoke;
 use super::values::{
-    AptPackage, BaseImage, CondaPackage, EnvName, Identifier, ImagePath, JobPlatform, Level, Mode,
-    Python, Size, Time, User, Volume, WebUrl,
+    AptPackage, BaseImage, CondaPackage, EnvName, Identifier, ImagePath, JobPlatform, Mode, Python,
+    Size, Time, User, Volume, WebUrl,
 };
 use crate::compat::{CudaFrom, CudaWanted, Releases};
 use crate::layer::Packing;
@@ -145,7 +147,7 @@ pub struct Stack {
 #[derive(JsonSchema)]
 #[schemars(untagged, inline)]
 #[expect(dead_code, reason = "it only describes a value to the schema")]
-enum Version {
+pub(super) enum Version {
     Text(String),
     Bare(f64),
 }
@@ -196,6 +198,9 @@ pub struct Pip {
     /// Requirements that replace what any package or file declares for the same name.
     #[schemars(with = "Vec<String>")]
     pub overrides: Vec<Spanned<String>>,
+    /// Packages to leave out, whichever file or package asks for them.
+    #[schemars(with = "Vec<String>")]
+    pub exclude: Vec<Spanned<PackageName>>,
     /// Files of constraints.
     #[schemars(with = "Vec<String>")]
     pub constraints: Vec<Spanned<PathBuf>>,
@@ -243,6 +248,9 @@ pub struct Apt {
     /// Each `NAME` or `NAME=VERSION`. What they recommend is left out.
     #[schemars(with = "Vec<String>")]
     pub packages: Vec<Spanned<AptPackage>>,
+    /// Packages that are left out if the base's apt cannot install them, such as those of a Dockerfile for Ubuntu.
+    #[schemars(with = "Vec<String>")]
+    pub if_available: Vec<Spanned<AptPackage>>,
     /// A signed repository.
     pub sources: Vec<AptSource>,
 }
@@ -290,6 +298,8 @@ pub struct Op {
     pub network: bool,
     /// A library that is built already.
     pub prebuilt: Option<PathBuf>,
+    /// Where your own code loads the library from, such as `/app/ops/grouping.so`. A link is put there.
+    pub dest: Option<ImagePath>,
     /// A Python script that the `ops` check runs.
     pub test: Option<PathBuf>,
 }
@@ -413,47 +423,6 @@ pub struct Job {
     pub volumes: Vec<Volume>,
     /// On Kubernetes, Secrets whose keys become variables. On Slurm, variables to take from the shell that submits the job.
     pub secrets: Vec<EnvName>,
-}
-
-#[derive(Clone, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Smoke {
-    /// `auto`, the default, `gpu`, `cpu` or `none`.
-    #[schemars(with = "String")]
-    pub level: Level,
-    /// The floor of the `matmul` check. The default is a tenth of the card's peak.
-    pub min_tflops: Option<f64>,
-    /// Seconds for each check. The default is 300.
-    pub timeout: Option<NonZeroU32>,
-    /// Shell commands that must exit with 0.
-    pub commands: Vec<String>,
-    /// Packages that `imports` passes over, such as those of a freeze that need a display.
-    pub skip_imports: Vec<String>,
-    /// Whether an image that cannot open `gs://` paths fails. The default is true on Vertex AI.
-    pub gcs: Option<bool>,
-    /// Whether `entry-point` and `app-imports` run. The default is true. Turn them off for a job whose code is mounted as it starts.
-    pub app: Option<bool>,
-    /// Starts a server in the image, and checks its answer.
-    #[schemars(with = "Vec<Http>")]
-    pub http: Vec<Spanned<Http>>,
-}
-
-#[derive(Clone, Deserialize, serde::Serialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Http {
-    /// The server. The default is the app's command with its arguments.
-    #[serde(default)]
-    pub command: Vec<String>,
-    /// Its port on loopback.
-    pub port: u16,
-    /// The default is `/`.
-    pub path: Option<String>,
-    /// JSON to POST. With none, the request is a GET.
-    pub body: Option<String>,
-    /// The status to expect. The default is 200.
-    pub status: Option<u16>,
-    /// Text that the answer must hold.
-    pub contains: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]

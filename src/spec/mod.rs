@@ -4,6 +4,7 @@ mod folders;
 mod keys;
 mod parse;
 mod pins;
+mod smoke_keys;
 mod tags;
 mod values;
 mod variants;
@@ -14,7 +15,8 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use toml::Spanned;
 
-pub use keys::{File, Http, Index, Op, Run, Spec};
+pub use keys::{File, Index, Op, Run, Spec};
+pub use smoke_keys::{Expected, Http};
 pub use values::{AptPackage, JobPlatform, Level, Volume, WebUrl};
 
 use crate::compat::{CompatTable, Given, Limits, Wants};
@@ -165,6 +167,10 @@ impl Spec {
             return Ok(());
         };
         bail!(self.fault(line, why, "").hint("use compression = \"gzip\""))
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        &self.source.text
     }
 
     pub(crate) fn packing(&self) -> Packing {

@@ -25,6 +25,11 @@ impl Spec {
         for line in &pip.overrides {
             reader.add(line.get_ref(), Role::Override, &self.place(line))?;
         }
+        for name in &pip.exclude {
+            // An override whose marker never holds removes the package.
+            let line = format!("{name}; sys_platform == 'none'");
+            reader.add(&line, Role::Override, &self.place(name))?;
+        }
         let pins = reader.finish(pip.packages.iter().map(|pin| self.given(pin)).collect());
         let offered = &pins.project.extras;
         if let Some(name) = chosen().find(|name| !offered.contains(&normalise(name.get_ref()))) {

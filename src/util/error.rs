@@ -162,8 +162,7 @@ impl Failure {
     }
 
     fn next_steps(&self) -> Vec<String> {
-        let remedies: Vec<String> = self.remedies.iter().map(Remedy::to_string).collect();
-        let first = (!remedies.is_empty()).then(|| format!("use {}", remedies.join(", or ")));
+        let first = (!self.remedies.is_empty()).then(|| Remedy::one_of(&self.remedies));
         first.into_iter().chain(self.hints.clone()).collect()
     }
 

@@ -1,7 +1,7 @@
 //! What the pipeline reports while it works. `cli` decides how it is shown.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 #[non_exhaustive]
@@ -43,7 +43,21 @@ pub fn listen(listener: Listener) {
     LISTENER.get_or_init(|| listener);
 }
 
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// Does work whose result may be thrown away, so that only its tasks are worth reporting.
+pub fn quietly<T>(work: impl FnOnce() -> T) -> T {
+    let before = IS_QUIET.swap(true, Ordering::Relaxed);
+    let result = work();
+    IS_QUIET.store(before, Ordering::Relaxed);
+    result
+}
+
 fn emit(event: Event) {
+    let is_news = matches!(event, Event::Stage(_) | Event::Note(_) | Event::Warning(_));
+    if is_news && IS_QUIET.load(Ordering::Relaxed) {
+        return;
+    }
     if let Some(listener) = LISTENER.get() {
         listener(event);
     }
@@ -60,7 +74,7 @@ pub fn note(text: impl AsRef<str>) {
 /// For what several parts of one run may find.
 pub fn note_once(text: String) {
     static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if SAID.lock().unwrap().insert(text.clone()) {
+    if !IS_QUIET.load(Ordering::Relaxed) && SAID.lock().unwrap().insert(text.clone()) {
         note(text);
     }
 }

@@ -1,6 +1,7 @@
-//! Reads a text file that a user wrote.
+//! Reads and rewrites a text file that a user wrote.
 
 use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -44,4 +45,26 @@ fn read(path: &Path, mebibytes: u64, meaningful: fn(&str) -> &str) -> Result<Str
         bail!(unreadable(why).hint("save it as UTF-8"));
     }
     Ok(text)
+}
+
+/// Replaces a file in one step, so that it is never half written. It keeps its mode and its kind of
+/// line end, and a link to it stays a link.
+pub fn replace_file(path: &Path, text: &str) -> Result<()> {
+    let path = std::path::absolute(path.canonicalize().unwrap_or(path.to_owned()))?;
+    let old = std::fs::read(&path).unwrap_or_default();
+    let text = match old.windows(2).any(|pair| pair == b"\r\n") {
+        true => text.replace('\n', "\r\n"),
+        false => text.to_owned(),
+    };
+    let file = tempfile::Builder::new()
+        .permissions(std::fs::Permissions::from_mode(0o666))
+        .tempfile_in(path.parent().unwrap_or(&path))?;
+    super::interrupt::remove_on_interrupt(file.path());
+    fs_err::write(file.path(), text)?;
+    if let Ok(metadata) = path.metadata() {
+        file.as_file().set_permissions(metadata.permissions())?;
+    }
+    file.as_file().sync_all()?;
+    file.persist(&path)?;
+    Ok(())
 }

@@ -43,6 +43,7 @@ def main():
     parser.add_argument("--digest", help="this image's digest: end with a report for `imgforge promote`")
     parser.add_argument("--json", action="store_true", help="print each result as JSON, after @@imgforge")
     parser.add_argument("--stand-in", help="the folder of imgforge's stand-in drivers, for the rehearsal")
+    parser.add_argument("--trial", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--worker", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
@@ -52,7 +53,9 @@ def main():
     if needs_gpu and not cuda:
         sys.stderr.write("this is a CPU image\n")
         return 4
-    if options.stage != "gpu":
+    if options.trial:
+        checks.trial()
+    elif options.stage != "gpu":
         checks.cpu_stage()
     if options.stage != "cpu" and cuda:
         checks.gpu_stage(needs_gpu)

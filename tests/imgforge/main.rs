@@ -50,6 +50,7 @@ mod push;
 mod registries;
 mod registry_kinds;
 mod relocking;
+mod repair;
 mod repositories;
 mod run_steps;
 mod running_jobs;

@@ -19,6 +19,12 @@ use crate::util::urls::without_credentials;
 use crate::util::{events, scripts};
 
 const CHOOSE: &str = r#"apt-get update --quiet --error-on=any >&2 || exit 1
+    for name in $IF_AVAILABLE; do
+        if apt-get install --simulate --no-install-recommends "$@" "$name" >/dev/null 2>&1
+        then set -- "$@" "$name"
+        else echo "unavailable $name"
+        fi
+    done
     apt-get install --print-uris --quiet --yes --no-install-recommends -o Acquire::ForceHash=SHA256 "$@" || exit 3"#;
 
 /// The packages that `[apt]` adds to a base that has none of them. Versions in `locked` stay
@@ -28,8 +34,10 @@ pub fn choose(bare: BuildEnv, spec: &Spec, locked: &[Package]) -> Result<Vec<Pac
     let layers = bare.base_layers()?;
     sources.fetcher.net.require("choosing apt packages")?;
     if bare.base_files()?.file("/usr/bin/apt-get").is_none() {
+        let mut lines = spec.apt.packages.iter().chain(&spec.apt.if_available);
+        let first = lines.next().context("[apt] names no package")?;
         bail!(
-            spec.fault(&spec.apt.packages[0], "the base has no apt", "")
+            spec.fault(first, "the base has no apt", "")
                 .hint("use a Debian or Ubuntu base, or [conda] packages")
         );
     }
@@ -42,6 +50,11 @@ pub fn choose(bare: BuildEnv, spec: &Spec, locked: &[Package]) -> Result<Vec<Pac
     for name in &spec.apt.packages {
         request.command.push(name.to_string().to_lowercase());
     }
+    let optional = Vec::from_iter(spec.apt.if_available.iter().map(|it| it.to_string()));
+    request.env.push(format!(
+        "IF_AVAILABLE={}",
+        optional.join(" ").to_lowercase()
+    ));
     let mut out = Vec::new();
     let mut log = Vec::new();
     let status = events::task("resolve apt packages", None, |_| {
@@ -74,6 +87,14 @@ pub fn choose(bare: BuildEnv, spec: &Spec, locked: &[Package]) -> Result<Vec<Pac
         status == 0,
         failure.hint("check the url, suite and key of each [[apt.sources]]")
     );
+    for name in out
+        .lines()
+        .filter_map(|line| line.strip_prefix("unavailable "))
+    {
+        events::note(format!(
+            "left out {name}, which the base's apt cannot install"
+        ));
+    }
     let mut packages = out
         .lines()
         .filter(|line| line.starts_with('\''))

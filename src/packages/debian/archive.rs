@@ -1,6 +1,6 @@
 //! Reads the archive's package lists, trusting only what Debian's keys have signed.
 
-use std::io::BufReader;
+use std::io::{BufReader, Read};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use deb822_fast::{Deb822, Paragraph};
@@ -21,7 +21,7 @@ use crate::util::urls::without_credentials;
 /// `debian-archive-keyring`.
 const KEYS: &[u8] = include_bytes!("../../../templates/debian-keys.gpg");
 const SNAPSHOT: &str = "https://snapshot.debian.org";
-const LIST: &str = "main/binary-amd64/Packages.xz";
+const PACKAGES: &str = "binary-amd64/Packages.xz";
 /// Each suite, and whether it is in the security archive.
 pub(super) const SUITES: [(&str, bool); 3] = [
     ("bookworm", false),
@@ -41,15 +41,27 @@ pub(super) fn root(fetcher: &Fetcher, security: bool) -> Result<Url> {
     .parse()?)
 }
 
-/// One suite's list of packages, as its signed release file names it.
+/// One suite's list of packages or of files, as its signed release file names it.
 pub(super) struct List {
     pub root: Url,
     suite: &'static str,
+    /// In the suite's folder.
+    path: String,
     pub digest: Digest,
     size: u64,
 }
 
 pub(super) fn list(fetcher: &Fetcher, root: Url, suite: &'static str) -> Result<List> {
+    list_of(fetcher, root, suite, PACKAGES)
+}
+
+pub(super) fn list_of(
+    fetcher: &Fetcher,
+    root: Url,
+    suite: &'static str,
+    name: &str,
+) -> Result<List> {
+    let path = format!("main/{name}");
     let url = under(&root, &format!("dists/{suite}/InRelease"))?;
     let shown = without_credentials(&url);
     let page = fetcher
@@ -65,11 +77,12 @@ pub(super) fn list(fetcher: &Fetcher, root: Url, suite: &'static str) -> Result<
         .map(|line| line.split_whitespace().collect::<Vec<_>>());
     let line = lines
         .into_iter()
-        .find(|words| words.get(2) == Some(&LIST))
-        .with_context(|| format!("{shown} does not list {LIST}"))?;
+        .find(|words| words.get(2) == Some(&path.as_str()))
+        .with_context(|| format!("{shown} does not list {path}"))?;
     Ok(List {
         root,
         suite,
+        path,
         digest: line[0].parse()?,
         size: line[1].parse()?,
     })
@@ -89,8 +102,15 @@ pub(super) fn paragraphs(
     fetcher: &Fetcher,
     list: &List,
 ) -> Result<impl Iterator<Item = Result<Paragraph>> + use<>> {
+    let text = BufReader::new(open(fetcher, list)?);
+    Ok(Deb822::iter_paragraphs_from_reader(text).map(|paragraph| Ok(paragraph?)))
+}
+
+/// The list's text. It is downloaded the first time.
+pub(super) fn open(fetcher: &Fetcher, list: &List) -> Result<Box<dyn Read>> {
     let List {
         ref root,
+        ref path,
         suite,
         digest,
         size,
@@ -104,17 +124,11 @@ pub(super) fn paragraphs(
             fetcher.download(&under(root, &format!("dists/{suite}/{path}"))?, expected)
         };
         // A mirror that is being updated may have the list only under its hash.
-        from(LIST).or_else(|error| {
-            from(&format!(
-                "main/binary-amd64/by-hash/SHA256/{}",
-                digest.hex()
-            ))
-            .map_err(|_| error)
-        })?;
+        let (folder, _) = path.rsplit_once('/').unwrap_or_default();
+        let by_hash = format!("{folder}/by-hash/SHA256/{}", digest.hex());
+        from(path).or_else(|error| from(&by_hash).map_err(|_| error))?;
     }
-    let list = decode_by_name(LIST, fetcher.store.read_blob(&digest)?)?
-        .expect("the list's name ends in .xz");
-    Ok(Deb822::iter_paragraphs_from_reader(BufReader::new(list)).map(|paragraph| Ok(paragraph?)))
+    decode_by_name(path, fetcher.store.read_blob(&digest)?)?.context("a list is not compressed")
 }
 
 fn verify(text: &str, suite: &str) -> Result<Paragraph> {

@@ -3,9 +3,11 @@
 mod apt;
 mod archive;
 mod bootstrap;
+mod contents;
 mod pool;
 mod resolve;
 
 pub use apt::{choose, install};
 pub use bootstrap::{bootstrap, c_library};
+pub use contents::package_with;
 pub use resolve::base_packages;

@@ -23,7 +23,7 @@ pub use direct::{direct, local};
 pub use index::{IndexFile, files};
 pub use inspect::{facts_at, facts_of, listing, requirements_of};
 pub use links::is_linked;
-pub use offer::{Index, Offer, OfferScope};
+pub use offer::{Index, Offer, OfferScope, installable};
 pub use project_files::{dependency_files, project_key};
 pub use resolution::{PipRequest, PipResolution, TensorFlowForBuilds, resolve};
 pub use sdist::wheel_of;

@@ -99,6 +99,24 @@ pub(super) fn version_of(file: &IndexFile) -> Option<Version> {
     version.parse().ok()
 }
 
+/// The final releases that have a wheel for this Python, or that have no wheel at all.
+pub fn installable(listed: &[IndexFile], python: &Dotted, glibc: &Dotted) -> BTreeSet<Version> {
+    let is_wheel = |file: &&IndexFile| WheelName::parse(&file.name).is_some();
+    let with_wheels = BTreeSet::from_iter(listed.iter().filter(is_wheel).filter_map(version_of));
+    let usable = listed
+        .iter()
+        .filter(|it| !it.yanked && it.allows_python(python));
+    let version = |file: &IndexFile| {
+        let version = version_of(file).filter(|it| !it.any_prerelease())?;
+        let fits = match WheelName::parse(&file.name) {
+            Some(wheel) => wheel.rank(python, glibc).is_some(),
+            None => !with_wheels.contains(&version),
+        };
+        fits.then_some(version)
+    };
+    usable.filter_map(version).collect()
+}
+
 /// A file for Linux. One that is no wheel is an sdist.
 type Usable<'a> = (&'a IndexFile, Option<WheelName>);
 

@@ -11,6 +11,7 @@ use crate::layer::{FileTree, Zip, decode_by_name};
 use crate::lockfile::{PROJECT, Package};
 use crate::packages::{BuildEnv, compiler};
 use crate::plan::keys::BuiltWheel;
+use crate::remedy::Edit;
 use crate::runtime::RunRequest;
 use crate::store::KeyInputs;
 use crate::util::digest::Digest;
@@ -94,7 +95,10 @@ fn build(env: BuildEnv, package: &Package) -> Result<(String, Digest)> {
                 and its headers' packages in [apt], \
                 and name it in build-with-tensorflow if its setup.py imports TensorFlow; \
                 or take it from [conda], or pin a version that has a wheel";
-    let failure = Failure::failed(format!("cannot build {}", title(package))).hint(hint);
+    let mut failure = Failure::failed(format!("cannot build {}", title(package))).hint(hint);
+    if package.file != PROJECT && package.path.is_none() {
+        failure = failure.remedy(Edit::RemovePackage(package.name.parse()?).into());
+    }
     let log = format!("build-{}.log", slug(&package.name));
     let build = |_: &_| request.collect(runtime, sources.store());
     let built = events::task(&format!("build {}", title(package)), None, build)

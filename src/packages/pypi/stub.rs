@@ -49,7 +49,7 @@ pub fn dist_info(
     let python = requires_python
         .map(|bound| format!("Requires-Python: {}\n", bound.replace('\n', " ")))
         .unwrap_or_default();
-    let mut files = vec![
+    let files = vec![
         (
             format!("{folder}/METADATA"),
             format!("Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{python}"),
@@ -60,6 +60,10 @@ pub fn dist_info(
                 .into(),
         ),
     ];
+    with_record(&folder, files)
+}
+
+fn with_record(folder: &str, mut files: Vec<(String, String)>) -> Vec<(String, String)> {
     let record: String = files
         .iter()
         .map(|(path, _)| format!("{path},,\n"))
@@ -100,10 +104,14 @@ pub fn show(wheel: &Path, place: &Path) -> Result<()> {
     if mended == metadata {
         return Ok(fs_err::os::unix::fs::symlink(wheel, place)?);
     }
-    Ok(fs_err::write(
-        place,
-        zip(vec![(member.name.clone(), mended.into())])?,
-    )?)
+    let folder = member.name.trim_end_matches("/METADATA");
+    let wheel_file = archive.find(|name| name == format!("{folder}/WHEEL"));
+    let wheel_file = wheel_file.context("a wheel has no WHEEL")?;
+    let files = vec![
+        (member.name.clone(), mended.into()),
+        (wheel_file.name.clone(), archive.text(wheel_file)?),
+    ];
+    Ok(fs_err::write(place, zip(with_record(folder, files))?)?)
 }
 
 fn zip(files: Vec<(String, String)>) -> Result<Vec<u8>> {

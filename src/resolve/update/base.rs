@@ -39,7 +39,7 @@ pub fn choose(
         },
         None => pin(sources, spec)?,
     };
-    if !spec.apt.packages.is_empty() {
+    if !spec.apt.packages.is_empty() || !spec.apt.if_available.is_empty() {
         base.apt = debian::choose(
             BuildEnv {
                 sources,

@@ -52,12 +52,39 @@ pub fn refresh(
     update: &Update,
 ) -> Result<Vec<Variant>> {
     let path = spec.lock_path();
-    let specs = spec.variants()?;
     let old = if *update == Update::All {
         lockfile::read(&path).unwrap_or_default()
     } else {
         lockfile::read(&path)?
     };
+    let new = choose(sources, spec, table, &old, update)?;
+    if new != old {
+        lockfile::write(&new, &path)?;
+        events::note(format!("wrote {}", path.display()));
+        report(&old, &new);
+    }
+    variants(sources, spec, table, new)
+}
+
+/// As `refresh`, for locks that are only in memory.
+pub fn relock(
+    sources: &Sources,
+    spec: &Spec,
+    table: &CompatTable,
+    old: &Locks,
+) -> Result<(Locks, Vec<Variant>)> {
+    let new = choose(sources, spec, table, old, &Update::Needed)?;
+    Ok((new.clone(), variants(sources, spec, table, new)?))
+}
+
+fn choose(
+    sources: &Sources,
+    spec: &Spec,
+    table: &CompatTable,
+    old: &Locks,
+    update: &Update,
+) -> Result<Locks> {
+    let specs = spec.variants()?;
     let requests = specs
         .iter()
         .map(|spec| request::of(sources, spec))
@@ -76,8 +103,8 @@ pub fn refresh(
             changes.insert("the project's Python");
         }
     }
-    let mut locks = match update {
-        Update::Forbidden | Update::Needed if changes.is_empty() => old,
+    match update {
+        Update::Forbidden | Update::Needed if changes.is_empty() => Ok(old.clone()),
         Update::Forbidden => {
             let why = if old.is_empty() {
                 "does not exist".into()
@@ -85,7 +112,7 @@ pub fn refresh(
                 format!("is stale: {} changed", list(changes))
             };
             bail!(
-                Failure::failed(format!("{} {why}", path.display()))
+                Failure::failed(format!("{} {why}", spec.lock_path().display()))
                     .hint("run `imgforge lock`, and commit the result")
             )
         }
@@ -98,19 +125,21 @@ pub fn refresh(
             let updater = LockUpdater {
                 sources,
                 table,
-                old: if *update == Update::All { &none } else { &old },
-                freed: freed(&old, update)?,
+                old: if *update == Update::All { &none } else { old },
+                freed: freed(old, update)?,
                 updates_all: *update == Update::All,
             };
-            let new = updater.choose_all(&specs, &requests)?;
-            if new != old {
-                lockfile::write(&new, spec.folder(), &path)?;
-                events::note(format!("wrote {}", path.display()));
-                report(&old, &new);
-            }
-            new
+            updater.choose_all(&specs, &requests)
         }
-    };
+    }
+}
+
+fn variants(
+    sources: &Sources,
+    spec: &Spec,
+    table: &CompatTable,
+    mut locks: Locks,
+) -> Result<Vec<Variant>> {
     let variant = |spec: Spec| {
         let mut lock = locks.remove(&spec.variant).expect("each variant is locked");
         for package in &mut lock.pip {
@@ -128,7 +157,7 @@ pub fn refresh(
         }
         Ok(Variant { spec, lock })
     };
-    specs.into_iter().map(variant).collect()
+    spec.variants()?.into_iter().map(variant).collect()
 }
 
 fn report(old: &Locks, new: &Locks) {

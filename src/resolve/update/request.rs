@@ -55,6 +55,11 @@ pub fn of(sources: &Sources, spec: &Spec) -> Result<LockRequest> {
     }
     let apt_packages = spec.apt.packages.iter().map(|it| lower(it));
     request.add(Input::AptPackages, apt_packages);
+    let optional = spec.apt.if_available.iter();
+    request.add(
+        Input::AptPackages,
+        optional.map(|it| lower(it) + " if available"),
+    );
     for source in &spec.apt.sources {
         let (key, _) = Digest::of_file(&spec.existing(&source.key, source.key.get_ref())?)?;
         let url = without_credentials(&source.url.0);

@@ -3,9 +3,12 @@
 A check takes the settings and returns what it saw. It fails by raising.
 """
 
+import csv
+import glob
 import os
 import re
 import subprocess
+import sys
 
 MYPY = False
 if MYPY:
@@ -15,6 +18,9 @@ LOG_VARIABLE = "IMGFORGE_PROBE_LOG"
 # Those of the check that is running.
 WARNINGS = []  # type: list[str]
 MAX_WARNINGS = 10
+# The exceptions that have made the running check fail, as `errors.describe` gives them.
+ERRORS = []  # type: list[dict[str, Any]]
+NOT_FOR_USERS = {"tests", "test", "docs", "doc", "examples", "benchmarks", "setup", "conftest"}
 
 
 class Fault(Exception):
@@ -66,3 +72,22 @@ def release():
     import tensorflow
 
     return tuple(int(part) for part in tensorflow.__version__.split(".")[:2])
+
+
+def modules_of(distribution):
+    # type: (str) -> list[str]
+    """The packages and modules that a distribution installs. In a shared namespace, those below it."""
+    for info in (path for folder in sys.path for path in glob.glob(os.path.join(folder, "*.dist-info"))):
+        if re.sub(r"[-_.]+", "-", os.path.basename(info).split("-")[0]).lower() == distribution:
+            with open(os.path.join(info, "RECORD")) as record:
+                paths = [row[0] for row in csv.reader(record) if row]
+            break
+    else:
+        raise Fault("{0} is not installed".format(distribution))
+    found = (re.match(r"([\w/]+)/__init__\.py$|(\w+)\.(?:py|(?:[\w-]+\.)?so)$", path) for path in paths)
+    names = {(match.group(1) or match.group(2)).replace("/", ".") for match in found if match}
+    tops = [name for name in names if not any(name.startswith(other + ".") for other in names)]
+    own = [name for name in tops if name.replace(".", "-").replace("_", "-").lower() == distribution]
+    return sorted(
+        own or [name for name in tops if not name.startswith("_") and name.split(".")[0] not in NOT_FOR_USERS]
+    )

@@ -1,7 +1,5 @@
 """The checks that need no GPU."""
 
-import csv
-import glob
 import importlib
 import os
 import re
@@ -10,7 +8,7 @@ import sys
 import tempfile
 import warnings
 
-from . import Fault, Inapplicable, graph_api, log, release, run_program, unopened
+from . import ERRORS, Fault, Inapplicable, errors, graph_api, log, modules_of, release, run_program, unopened
 
 MYPY = False
 if MYPY:
@@ -18,7 +16,8 @@ if MYPY:
 
 # What a package says when it goes on without its native library.
 NOT_LOADED = re.compile(r"(?i)unable to load|undefined symbol|(could not|failed to|cannot) load .*\.so\b")
-NOT_FOR_USERS = {"tests", "test", "docs", "doc", "examples", "benchmarks", "setup", "conftest"}
+TRACEBACK = re.compile(r'Traceback \(most recent call last\):\n((?: .*\n)+)([\w.]+): (.*)')
+FRAME = re.compile(r'File "(.+)", line (\d+), in (.*)')
 
 
 def import_tensorflow(settings):
@@ -37,7 +36,7 @@ def train_step(settings):
     losses = keras_losses(inputs, wanted) if release() >= (2, 0) else graph_losses(inputs, wanted)
     if not losses[-1] < losses[0]:
         raise Fault("the loss went from {0} to {1} in training".format(losses[0], losses[-1]))
-    return "the loss fell from {0:.3g} to {1:.3g}".format(losses[0], losses[-1])
+    return "imgforge's own test model trains: its loss fell from {0:.3g} to {1:.3g}".format(losses[0], losses[-1])
 
 
 def keras_losses(inputs, wanted):
@@ -84,23 +83,17 @@ def saved_model(settings):
     return "a model was saved and loaded, and gives the same answer"
 
 
-def modules_of(distribution):
-    # type: (str) -> list[str]
-    """The packages and modules that a distribution installs. In a shared namespace, those below it."""
-    for info in (path for folder in sys.path for path in glob.glob(os.path.join(folder, "*.dist-info"))):
-        if re.sub(r"[-_.]+", "-", os.path.basename(info).split("-")[0]).lower() == distribution:
-            with open(os.path.join(info, "RECORD")) as record:
-                paths = [row[0] for row in csv.reader(record) if row]
-            break
-    else:
-        raise Fault("{0} is not installed".format(distribution))
-    found = (re.match(r"([\w/]+)/__init__\.py$|(\w+)\.(?:py|(?:[\w-]+\.)?so)$", path) for path in paths)
-    names = {(match.group(1) or match.group(2)).replace("/", ".") for match in found if match}
-    tops = [name for name in names if not any(name.startswith(other + ".") for other in names)]
-    own = [name for name in tops if name.replace(".", "-").replace("_", "-").lower() == distribution]
-    return sorted(
-        own or [name for name in tops if not name.startswith("_") and name.split(".")[0] not in NOT_FOR_USERS]
-    )
+def swallowed_error(module, printed):
+    # type: (str, str) -> dict[str, Any] | None
+    """The error of a package that could not import its own parts, and has only printed the traceback."""
+    own_file = getattr(sys.modules.get(module), "__file__", None) or ""
+    for body, kind, message in TRACEBACK.findall(printed):
+        places = FRAME.findall(body)
+        if len(places) > 1 and places[0][0] == own_file and places[1][0].startswith(os.path.dirname(own_file) + "/"):
+            frames = [{"file": it[0], "line": int(it[1]), "function": it[2], "code": "", "modules": {}} for it in places]
+            types = [kind.rpartition(".")[2]] + ["ImportError"] * (kind == "ModuleNotFoundError")
+            return errors.describe([{"types": types, "message": message, "filename": None, "frames": frames}])
+    return None
 
 
 def import_fault(module):
@@ -112,11 +105,17 @@ def import_fault(module):
         try:
             importlib.import_module(module)
         except Exception as error:
+            ERRORS.append(errors.current())
             return "`import {0}` fails: {1}: {2}".format(module, type(error).__name__, error)
     sys.stderr.flush()
+    swallowed = swallowed_error(module, log()[before:])
+    if swallowed:
+        ERRORS.append(swallowed)
+        return "`import %s` prints its error and goes on: %s: %s" % (module, swallowed["types"][0], swallowed["message"])
     said = [str(warning.message) for warning in caught] + log()[before:].splitlines()
     # On a machine with no GPU, TensorFlow's own loader says such things of the driver.
     for line in (line for line in said if NOT_LOADED.search(line) and "dso_loader" not in line):
+        ERRORS.append({"types": ["Warning"], "message": line})
         return "`import {0}` only warns, but its library is not loaded: {1}".format(module, line[:600])
     return ""
 
@@ -125,17 +124,16 @@ def imports(settings):
     # type: (dict[str, Any]) -> str
     import tensorflow  # noqa: F401
 
-    imported, faults, failed = [], [], set()
+    imported, faults = [], []
     for distribution in settings["imports"]:
         for module in modules_of(distribution):
             fault = import_fault(module)
             if fault:
                 faults.append(fault)
-                failed.add(distribution)
+                ERRORS[-1]["imported"] = distribution
             imported.append(module)
     if faults:
-        names = ", ".join('"{0}"'.format(name) for name in sorted(failed))
-        raise Fault("\n".join(faults) + "\nif the job imports none of them, add skip-imports = [%s] to [smoke]" % names)
+        raise Fault("\n".join(faults))
     if not imported:
         raise Inapplicable("the packages hold no modules")
     return "imported " + ", ".join(imported)

@@ -6,13 +6,12 @@ import shlex
 import sys
 
 from . import Fault, Inapplicable, warn
-from .sources import Sources, missing_module, parse
+from .sources import APP, Sources
 
 MYPY = False
 if MYPY:
     from typing import Any  # noqa: F401
 
-APP = "/app"
 PYTHON = re.compile(r"python[\d.]*$")
 SHELLS = ("sh", "bash", "dash")
 # A line with one of these is more than one plain command.
@@ -26,43 +25,46 @@ class Doubt(Exception):
     """The command may start, and may not."""
 
 
+class Mounted(Doubt):
+    """The command starts only if its code is mounted."""
+
+
 class Entry(object):
     """What a command starts. For this image's Python, `path` is its source and `sources` finds its imports."""
 
-    def __init__(self, title, path=None, sources=None, module=None):
-        # type: (str, str | None, Sources | None, str | None) -> None
+    def __init__(self, title, path=None, sources=None):
+        # type: (str, str | None, Sources | None) -> None
         self.title = title
         self.path = path
         self.sources = sources
-        self.module = module
 
 
 def entry_point(settings):
     # type: (dict[str, Any]) -> str
+    app = settings["app"]
     try:
-        return find(settings).title + " exists and can be run"
+        return find(app["command"], app["args"], settings["projects"]).title + " exists and can be run"
     except Doubt as doubt:
         warn("the job may not start: " + doubt.args[0])
         raise Inapplicable(doubt.args[0])
 
 
-def find(settings):
-    # type: (dict[str, Any]) -> Entry
-    app = settings["app"]
-    entry = Finder(app).program(app["command"])
-    if entry.path or not app["args"]:
+def find(command, args, projects):
+    # type: (list[str], list[str], list[str]) -> Entry
+    entry = Finder(projects).program(command)
+    if entry.path or not args:
         return entry
     # The script may be among the default arguments, which a job can replace.
     try:
-        return Finder(app).program(app["command"] + app["args"])
+        return Finder(projects).program(command + args)
     except Fault as fault:
-        raise Doubt("with its default arguments, " + fault.args[0])
+        raise Mounted("with its default arguments, " + fault.args[0])
 
 
 class Finder(object):
-    def __init__(self, app):
-        # type: (dict[str, Any]) -> None
-        self.projects = app["projects"]
+    def __init__(self, projects):
+        # type: (list[str]) -> None
+        self.projects = projects
 
     def program(self, words):
         # type: (list[str]) -> Entry
@@ -123,19 +125,19 @@ class Finder(object):
                 existing(script)
             raise Doubt("%s is not the Python that has TensorFlow, which is %s" % (path, sys.executable))
         if module:
-            sources = Sources(os.getcwd(), self.projects)
+            sources = Sources([os.getcwd()], self.projects)
             source = sources.main_of(module)
             if not source:
                 if sources.may_be_mounted():
-                    raise Doubt("there is no module `%s`, unless a folder of PYTHONPATH is mounted" % module)
-                raise Fault("there is no module `%s` to run; %s" % (module, missing_module(module, sources)))
-            return checked(Entry("the module " + module, source, sources, module))
+                    raise Mounted("there is no module `%s`, unless a folder of PYTHONPATH is mounted" % module)
+                raise Fault("there is no module `%s` to run; mend app.command, or install its package" % module)
+            return if_source(Entry("the module " + module, source, sources))
         if not script:
             return Entry(path)
         if not os.path.isfile(existing(script)) or script.endswith((".pyc", ".zip", ".pyz")):
             return Entry(script)
         folder = os.path.dirname(os.path.realpath(script))
-        return checked(Entry(script, script, Sources(folder, self.projects)))
+        return if_source(Entry(script, script, Sources([folder], self.projects)))
 
 
 def python_target(words):
@@ -155,11 +157,10 @@ def python_target(words):
     return None, None
 
 
-def checked(entry):
+def if_source(entry):
     # type: (Entry) -> Entry
     if entry.path and entry.path.endswith((".so", ".pyc")):
         return Entry(entry.title)
-    parse(entry.path or "")
     return entry
 
 
@@ -193,7 +194,7 @@ def existing(path):
     folder = os.path.dirname(whole)
     is_bare_place = not os.path.isdir(folder) or not os.listdir(folder)
     if os.path.isabs(path) and not whole.startswith(APP + "/") and is_bare_place:
-        raise Doubt("%s is not in the image, so it must be mounted" % path)
+        raise Mounted("%s is not in the image, so it must be mounted" % path)
     if not os.path.isdir(APP):
         raise Fault('%s is not in the image; add source = "." to [app]' % whole)
     name = os.path.basename(whole)

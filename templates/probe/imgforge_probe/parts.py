@@ -9,8 +9,7 @@ import subprocess
 import sys
 import time
 
-from . import Fault, Inapplicable, graph_api, log, release, run_program
-from .cpu import modules_of
+from . import Fault, Inapplicable, graph_api, log, modules_of, release, run_program
 
 if sys.version_info[0] == 2:
     from httplib import HTTPConnection, HTTPException
@@ -56,7 +55,7 @@ def load_ops(settings):
     # type: (dict[str, Any]) -> None
     for name in settings.get("ops", []):
         try:
-            importlib.import_module("imgforge_ops").load(name)
+            importlib.import_module("imgforge_ops").load(str(name))
         except Exception as error:
             raise Fault("the op `{0}` does not load: {1}".format(name, error))
 

@@ -1,27 +1,24 @@
 """Finds and reads the app's own modules, without running them."""
 
-import ast
 import glob
 import importlib
-import json
 import os
 import sys
 
-from . import Fault
-from .cpu import modules_of
+from . import modules_of
 
-FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+APP = "/app"
 # Python has loaded these before it looks at the app's folder.
 LOADED_AT_START = ("abc", "codecs", "encodings", "genericpath", "io", "os", "posixpath", "site", "stat")
 
 
 class Sources(object):
-    """`first` is the folder that Python would search first. `projects` are the app's installed distributions."""
+    """`first` are the folders that Python would search first. `projects` are the app's installed distributions."""
 
     def __init__(self, first, projects):
-        # type: (str, list[str]) -> None
+        # type: (list[str], list[str]) -> None
         self.named = [os.path.abspath(folder) for folder in os.environ.get("PYTHONPATH", "").split(":") if folder]
-        self.roots = [first] + self.named
+        self.roots = first + self.named
         self.installed = [module.split(".")[0] for project in projects for module in modules_of(project)]
         # Others' packages are really imported, and must not run the app's code by the way.
         sys.path[:] = [folder for folder in sys.path if folder and os.path.abspath(folder) not in self.named]
@@ -72,14 +69,16 @@ class Sources(object):
         except (ImportError, AttributeError):
             return None
 
-    def lies_elsewhere(self, top):
-        # type: (str) -> str | None
-        """A module of that name in the app, in a folder that Python does not search."""
-        for root in {self.roots[0], os.getcwd()} - {"/"}:
-            for folder, folders, files in os.walk(root):
-                if top + ".py" in files or top in folders:
-                    return folder
-        return None
+
+def lies_elsewhere(top):
+    # type: (str) -> str | None
+    """The folder of the app that holds a module or a package of this name. The one nearest the top wins."""
+    found = []
+    for folder, folders, files in os.walk(APP):
+        is_package_here = top in folders and glob.glob(os.path.join(folder, top, "*.py"))
+        if top + ".py" in files or is_package_here:
+            found.append(folder)
+    return min(found, key=lambda folder: (folder.count("/"), folder)) if found else None
 
 
 def find_in(folders, name):
@@ -105,27 +104,3 @@ def read(path):
     # type: (str) -> bytes
     with open(path, "rb") as file:
         return file.read()
-
-
-def parse(path):
-    # type: (str) -> ast.Module
-    try:
-        return ast.parse(read(path), path)
-    except SyntaxError as error:
-        python = "%d.%d" % sys.version_info[:2]
-        message = "%s:%s is not Python %s: %s; mend it, or set stack.python to the one that it was written for"
-        raise Fault(message % (path, error.lineno, python, error.msg))
-
-
-def missing_module(module, sources):
-    # type: (str, Sources) -> str
-    """What to do about a module that is not there."""
-    top = module.split(".")[0]
-    packages = json.loads(read(os.path.join(FOLDER, "modules.json")).decode("utf-8"))
-    known = packages.get(".".join(module.split(".")[:2]))
-    if not known and sources.find(top):
-        return "`%s` has no such part; check the name, or pin a version that has it" % top
-    folder = sources.lies_elsewhere(top)
-    if folder and not known and top not in packages:
-        return 'add "%s" to [pip] packages, or for the one in the app set PYTHONPATH to %s in image.env' % (top, folder)
-    return 'add "%s" to [pip] packages' % (known or packages.get(top) or top.replace("_", "-"))

@@ -28,8 +28,7 @@ GROUPS = {
     "gpu-rehearsal": "rehearsal",
     "http": "programs",
     "commands": "programs",
-    "entry-point": "job",
-    "app-imports": "job",
+    "entry-point": "entry",
     "torch": "torch",
     "jax": "jax",
     "fit": "training",
@@ -38,6 +37,8 @@ GROUPS = {
     "torch-gpu": "torch",
     "jax-gpu": "jax",
 }
+# imgforge runs these in a container of their own, which has no network and whose files are thrown away.
+TRIAL = ["job", "app-imports"]
 NO_TMP = "there is no writable temporary folder; give the container one at /tmp, as with `docker run --tmpfs /tmp`"
 GPU_VARIABLES = {
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
@@ -125,25 +126,34 @@ class Supervisor(object):
 
     def planned(self, stage):
         # type: (str) -> list[dict[str, Any]]
-        """The checks of a stage that this image needs, less a rehearsal that there is no stand-in for."""
-        checks = [check for check in self.settings["checks"] if check["stage"] == stage]
+        """The checks of a stage that this image needs, less the trial, and a rehearsal that has no stand-in."""
+        checks = [check for check in self.settings["checks"] if check["stage"] == stage and check["id"] not in TRIAL]
         return [check for check in checks if self.stand_ins or check["id"] != "gpu-rehearsal"]
 
     def group(self, stage, name):
         # type: (str, str) -> list[str]
         return [check["id"] for check in self.planned(stage) if GROUPS.get(check["id"], "tensorflow") == name]
 
+    def cpu_variables(self, needs_driver=False):
+        # type: (bool) -> dict[str, str]
+        variables = {"CUDA_VISIBLE_DEVICES": "-1", "JAX_PLATFORMS": "cpu"}
+        needs = self.settings.get("cuda")
+        if self.stand_ins and (needs_driver or needs and needs["linked"]):
+            # The stand-in has no bare libcuda.so, as the driver of WSL2 has none.
+            variables.update(self.stand_in("no-gpu"))
+        return variables
+
+    def trial(self):
+        # type: () -> None
+        self.limit += self.settings["trial"]["seconds"]
+        self.run(TRIAL, self.cpu_variables())
+
     def cpu_stage(self):
         # type: () -> None
-        needs = self.settings.get("cuda")
-        plain = {"CUDA_VISIBLE_DEVICES": "-1", "JAX_PLATFORMS": "cpu"}
-        # The stand-in has no bare libcuda.so, as the driver of WSL2 has none.
-        with_driver = dict(plain, **self.stand_in("no-gpu")) if self.stand_ins else plain
-        if needs and needs["linked"]:
-            plain = with_driver
+        plain, with_driver = self.cpu_variables(), self.cpu_variables(needs_driver=True)
         rehearsing = dict(self.stand_in("one-gpu"), TF_CPP_VMODULE="dso_loader=1", CUDA_VISIBLE_DEVICES="0")
         groups = [("cuda", with_driver), ("rehearsal", rehearsing)]
-        groups += [(name, plain) for name in ("tensorflow", "programs", "job", "torch", "jax")]
+        groups += [(name, plain) for name in ("tensorflow", "programs", "entry", "torch", "jax")]
         threads = [
             threading.Thread(target=self.run, args=(self.group("cpu", name), variables)) for name, variables in groups
         ]

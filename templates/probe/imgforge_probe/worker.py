@@ -5,7 +5,22 @@ import os
 import sys
 import traceback
 
-from . import WARNINGS, Fault, Inapplicable, app_imports, cpu, cuda, entry, frameworks, gpu, parts, training
+from . import (
+    ERRORS,
+    WARNINGS,
+    Fault,
+    Inapplicable,
+    app_imports,
+    cpu,
+    cuda,
+    entry,
+    errors,
+    frameworks,
+    gpu,
+    parts,
+    training,
+    trial,
+)
 
 MYPY = False
 if MYPY:
@@ -19,6 +34,7 @@ CHECKS = {
     "imports": cpu.imports,
     "commands": cpu.commands,
     "entry-point": entry.entry_point,
+    "job": trial.job,
     "app-imports": app_imports.app_imports,
     "torch": frameworks.torch_cpu,
     "jax": frameworks.jax_cpu,
@@ -61,13 +77,15 @@ def work(names, settings):
         except Fault as fault:
             status, detail = "fail", fault.args[0]
         except BaseException as error:
+            ERRORS.append(errors.current())
             traceback.print_exc()
             lines = "".join(traceback.format_exception_only(type(error), error)).strip().splitlines()
             status, detail = "fail", "\n".join(lines[:8])
         sys.stdout.flush()
         sys.stderr.flush()
-        results.write(json.dumps({"id": name, "status": status, "detail": detail, "warnings": WARNINGS}) + "\n")
-        del WARNINGS[:]
+        result = {"id": name, "status": status, "detail": detail, "warnings": WARNINGS, "errors": ERRORS}
+        results.write(json.dumps(result) + "\n")
+        del WARNINGS[:], ERRORS[:]
         results.flush()
     # Some releases crash or hang as Python shuts down.
     os._exit(0)

@@ -75,6 +75,7 @@ impl Draft {
             Edit::Allow(rule) => self.allow.push(rule.clone()),
             Edit::RemovePackage(name) => self.packages.retain(|it| !it.starts_with(name.as_ref())),
             Edit::RemoveGpu(name) => self.gpus.retain(|other| other != name),
+            other => panic!("the lock has no cause to ask for {other:?}"),
         }
     }
 
