@@ -11,6 +11,7 @@ use super::{Severity, explain_text};
 use crate::knowledge;
 use crate::remedy::{Edit, Fault, Line, Remedy};
 use crate::util::image_paths::APP;
+use crate::util::names::known;
 
 /// The first release whose `tf.keras` is Keras 3.
 const KERAS_3: [u64; 2] = [2, 16];
@@ -31,8 +32,9 @@ pub struct Exception {
     /// The module that was not found, and the app's folder that has one of that name.
     pub absent: Option<String>,
     pub found_in: Option<String>,
-    /// The dotted name that a module lacks, and the package of that module.
+    /// The dotted name that a module lacks.
     pub lost: Option<String>,
+    /// The package of that module, or of a function that has refused its arguments.
     pub owner: Option<PackageName>,
     /// The package that the `imports` check was importing.
     pub imported: Option<PackageName>,
@@ -57,7 +59,9 @@ impl Exception {
     /// As the last line of a traceback. Keras puts the cause at the end of a traceback of its own.
     pub fn summary(&self) -> String {
         let mut lines = self.message.lines().map(str::trim);
-        let is_retold = self.message.starts_with("in user code");
+        let is_retold = ["in user code", "in converted code"]
+            .iter()
+            .any(|it| self.message.starts_with(it));
         let line = match is_retold {
             true => lines.rfind(|line| line.contains("Error: ")),
             false => lines.find(|line| line.contains(char::is_alphabetic)),
@@ -92,7 +96,7 @@ impl Exception {
             summary: self.summary(),
             calls: calls.collect(),
             absent: self.absent.clone().filter(|_| !self.is_own_module()),
-            owner: self.owner.clone(),
+            owner: self.owner.clone().map(plain_name),
             imported: self.imported.clone(),
             depends_on_versions: !suspects.is_empty()
                 || self.is(&CAUSED_BY_VERSIONS) && self.absent.is_none() && !is_own_name,
@@ -131,8 +135,9 @@ impl Exception {
             .chain(called)
             .flat_map(|it| &it.package)
         {
-            if !suspects.contains(name) {
-                suspects.push(name.clone());
+            let name = plain_name(name.clone());
+            if !suspects.contains(&name) {
+                suspects.push(name);
             }
         }
         suspects
@@ -203,6 +208,14 @@ impl Exception {
             }
         }
         remedies
+    }
+}
+
+/// Each build of TensorFlow goes by one name.
+fn plain_name(name: PackageName) -> PackageName {
+    match knowledge::is_tensorflow(&name) {
+        true => known("tensorflow"),
+        false => name,
     }
 }
 

@@ -3,7 +3,7 @@
 use lazy_regex::regex;
 use regex::Captures;
 
-use crate::knowledge::package_of_module;
+use crate::knowledge::{is_public, package_of_module, releases_with};
 use crate::remedy::{Edit, Remedy};
 use crate::util::text::{list, redact};
 
@@ -40,8 +40,17 @@ pub fn fill(text: &str, matches: &[Vec<String>]) -> String {
 pub fn fill_remedy(remedy: &Remedy, matches: &[Vec<String>]) -> Option<Remedy> {
     let fill_edit = |edit: &Edit| match edit {
         Edit::AddPip(name) if name == "{1:distribution}" => {
-            let package = package_of_module(matches.first()?.first()?)?;
+            let name = matches.first()?.first()?;
+            let package = package_of_module(name).or(name.parse().ok().filter(is_public))?;
             Some(Edit::AddPip(package.to_string()))
+        }
+        Edit::Set(setting, range) if range == "{1:keras-2}" => {
+            let name = matches.first().and_then(|groups| groups.first());
+            let known = name.and_then(|name| releases_with(name).next());
+            Some(Edit::Set(
+                *setting,
+                known.map_or("<2.16".into(), ToString::to_string),
+            ))
         }
         Edit::AddAptWith(file) => Some(Edit::AddAptWith(fill(file, matches))),
         other => Some(other.clone()),

@@ -70,11 +70,13 @@ impl Drafter<'_> {
     }
 
     /// A script that never imports TensorFlow is a tool, unless it is `train.py` or the like at the
-    /// top. So is a script inside a library that has tests.
+    /// top. So is a script inside a library that has tests, and one beside a library is an example.
     fn likely_script(&self) -> Option<&Module> {
         let files = self.code.files.iter().filter(|file| !is_aside(&file.path));
         let files: Vec<&Module> = files.filter(|file| file.path.ends_with(".py")).collect();
-        let is_library = self.is_installable() && self.tests().is_some();
+        let is_installable = self.is_installable();
+        let is_library = is_installable && self.tests().is_some();
+        let is_example = |file: &Module| is_installable && !self.is_in_package(&file.path);
         let rank = |file: &&Module| {
             let name = file.path.rsplit('/').next()?.trim_end_matches(".py");
             let depth = file.path.matches('/').count();
@@ -86,7 +88,8 @@ impl Drafter<'_> {
             let is_job = || is_program() && self.code.reaches_tensorflow(file);
             let near = near.filter(|_| is_job()).map(|rank| SCRIPTS.len() + rank);
             let rank = exact.or(near)?;
-            (depth == 0 || depth < 3 && !is_library && is_job()).then_some((depth, rank))
+            (depth == 0 || depth < 3 && !is_library && !is_example(file) && is_job())
+                .then_some((depth, rank))
         };
         let named = files
             .iter()

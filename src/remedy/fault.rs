@@ -59,7 +59,13 @@ impl Fault {
     pub fn next_step(&self) -> Option<String> {
         let searched = self.owner.as_ref().or(self.suspects.first());
         let search = searched.filter(|_| self.depends_on_versions).map(|name| {
-            format!("another version of {name} may work, and `imgforge build --fix` looks for one")
+            let how = ", and `imgforge build --fix` looks for one";
+            // A search through TensorFlow's releases is made only for a fault that stops the job.
+            let is_searched = self.is_fatal || name.as_ref() != "tensorflow";
+            format!(
+                "another version of {name} may work{}",
+                if is_searched { how } else { "" }
+            )
         });
         let mut steps = match self.remedies.is_empty() {
             true => Vec::from_iter(self.advice.clone().or(search)),

@@ -14,7 +14,7 @@ fn pages() -> Vec<(PathBuf, String)> {
         .map(|entry| entry.unwrap().path());
     let pages = docs
         .filter(|path| path.extension().is_some_and(|it| it == "md"))
-        .chain([root().join("README.md")]);
+        .chain(["README.md", "CONTRIBUTING.md"].map(|name| root().join(name)));
     pages
         .map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
         .collect()

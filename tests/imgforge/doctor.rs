@@ -198,3 +198,31 @@ fn the_machine_is_checked() {
     .ok()
     .says("warning: cannot reach");
 }
+
+#[test]
+fn a_log_in_any_archive_is_refused_and_not_read_as_clean() {
+    for start in [
+        &b"PK\x03\x04"[..],
+        b"\xfd7zXZ\0",
+        b"BZh91AY",
+        b"\x28\xb5\x2f\xfd",
+    ] {
+        doctor(start, "").exits(2).says("compressed");
+    }
+}
+
+#[test]
+fn a_module_gets_a_remedy_only_if_its_package_is_known() {
+    let finding = |module: &str| {
+        let log = format!("ModuleNotFoundError: No module named '{module}'");
+        doctor(log, "--json").ok().json()["findings"][0].clone()
+    };
+    assert_eq!(finding("yaml")["remedy"], json!([{ "add-pip": "pyyaml" }]));
+    assert!(finding("tests").get("remedy").is_none());
+    assert!(
+        !finding("tests")["fix"]
+            .as_str()
+            .unwrap()
+            .contains("\"tests\"")
+    );
+}

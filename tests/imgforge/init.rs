@@ -1,69 +1,7 @@
 //! `init`, and the stack that its spec solves to. Nothing here uses the network.
 
-use serde_json::Value;
-
-use crate::support::{Outcome, Project};
-
-type Files<'a> = &'a [(&'a str, &'a str)];
-
-struct Drafted {
-    project: Project,
-    said: Outcome,
-    spec: toml::Table,
-}
-
-fn project(files: Files) -> Project {
-    let project = Project::new("");
-    std::fs::remove_file(project.path("spec.toml")).unwrap();
-    for (name, text) in files {
-        project.write(name, text);
-    }
-    project
-}
-
-fn init(project: Project) -> Drafted {
-    let said = project.run("init").ok();
-    assert!(!project.path("ran").exists());
-    let spec = project.read("spec.toml").parse().unwrap();
-    Drafted {
-        project,
-        said,
-        spec,
-    }
-}
-
-fn drafted(files: Files) -> Drafted {
-    init(project(files))
-}
-
-impl Drafted {
-    fn solved(&self) -> Value {
-        self.project.run("solve --json").ok().json()
-    }
-
-    /// As `TENSORFLOW PYTHON CUDA`.
-    fn stack(&self) -> String {
-        let solved = self.solved();
-        let part = |key: &str| solved[key].as_str().unwrap_or("cpu").to_owned();
-        ["tensorflow", "python", "cuda"].map(part).join(" ")
-    }
-
-    fn list(&self, table: &str, key: &str) -> Vec<&str> {
-        let items = self
-            .spec
-            .get(table)
-            .and_then(|table| table.get(key)?.as_array());
-        items
-            .into_iter()
-            .flatten()
-            .map(|item| item.as_str().unwrap())
-            .collect()
-    }
-
-    fn as_of(&self) -> Option<&str> {
-        self.spec["stack"].get("as-of")?.as_str()
-    }
-}
+use crate::support::Project;
+use crate::support::drafts::{Files, drafted, init, project};
 
 #[test]
 fn each_kind_of_file_gives_its_stack_and_stays_the_source() {
@@ -205,7 +143,7 @@ fn a_dockerfile_gives_its_stack_packages_and_command() {
     let gpu = drafted(&[("Dockerfile", text), ("serve.py", "")]);
     assert_eq!(gpu.stack(), "1.14.0 3.7 10.0");
     assert_eq!(gpu.list("pip", "packages"), ["scipy<1.4"]);
-    assert_eq!(gpu.list("apt", "packages"), ["git"]);
+    assert_eq!(gpu.list("apt", "if-available"), ["git"]);
     assert_eq!(
         gpu.list("app", "command"),
         ["python", "serve.py", "--port", "80"]
@@ -349,11 +287,8 @@ fn the_command_s_imports_are_added_where_their_packages_are_known() {
     ]);
     assert_eq!(drafted.list("app", "command"), ["python", "train.py"]);
     assert_eq!(drafted.list("pip", "packages"), ["pyyaml", "scikit-learn"]);
-    let apt = drafted.list("apt", "packages");
-    assert!(
-        apt.contains(&"libgl1") && apt.contains(&"ffmpeg"),
-        "{apt:?}"
-    );
+    assert!(drafted.list("apt", "packages").contains(&"libgl1"));
+    assert_eq!(drafted.list("apt", "if-available"), ["ffmpeg"]);
     drafted.said.says("rare_thing");
 }
 

@@ -24,6 +24,7 @@ mod gpu_or_cpu;
 mod image;
 mod image_defaults;
 mod init;
+mod init_kinds;
 mod job_checks;
 mod kubernetes;
 mod layers;

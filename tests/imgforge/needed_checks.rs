@@ -13,8 +13,13 @@ struct Staged {
 }
 
 impl Staged {
-    /// With no runtime, any `level` but none runs the static stage alone.
+    /// With no runtime, any `level` but none runs the static stage alone. So the job is not tried.
     fn at(level: &str, project: Project) -> Self {
+        project.replace("[smoke]\n", "[smoke]\napp = false\n");
+        Self::with_its_job(level, project)
+    }
+
+    fn with_its_job(level: &str, project: Project) -> Self {
         let registry = MemoryRegistry::start();
         let stage = format!(
             "build --stage --smoke {level} --json -t {}/a:1",
@@ -64,6 +69,13 @@ fn a_jobs_log_promotes_a_sound_image_that_was_staged_untested() {
     let promoted = staged.promote(&staged.gpu_log(&[])).ok();
     assert_eq!(promoted.text("verdict"), "gpu-verified");
     assert_eq!(staged.registry.tags("a"), ["1"]);
+}
+
+#[test]
+fn a_jobs_log_does_not_stand_in_for_the_trial() {
+    let staged = Staged::with_its_job("none", remade::for_gpu(Vec::new()));
+    let promoted = staged.promote(&staged.gpu_log(&[]));
+    promoted.exits(4).says("`job` has not run");
 }
 
 #[test]

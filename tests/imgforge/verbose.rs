@@ -79,6 +79,7 @@ fn a_build_shows_its_misses_and_the_next_its_hits() {
 #[test]
 fn a_subprocess_is_shown() {
     let project = made_up::project(Vec::new());
+    project.replace("[smoke]\n", "[smoke]\napp = false\n");
     let registry = MemoryRegistry::start();
     let staged = project
         .run(&format!("build --stage --json -t {}/a:1", registry.host))

@@ -76,7 +76,11 @@ enum WantKind {
 impl Account {
     /// `tensorflow` is the image's release.
     pub fn judge(&self, trial: &Trial, tensorflow: Option<&Version>) -> Check {
-        let command = Vec::from_iter(trial.shown_command().map(|word| shell_word(word))).join(" ");
+        let shown = |word: &String| match word.contains(char::is_whitespace) {
+            true => shell_word(word),
+            false => word.clone(),
+        };
+        let command = Vec::from_iter(trial.shown_command().map(shown)).join(" ");
         let (reached, what) = match self.outcome(trial, tensorflow) {
             Ok(outcome) => outcome,
             Err((what, fault)) => {

@@ -220,6 +220,11 @@ pub fn of_exception(error: &Exception, fault: &Fault, wants: &[Want]) -> Option<
     of_own_line(error)
         .or_else(|| stated(&text, wants))
         .or_else(|| after_wants(error, wants))
+        .or_else(|| {
+            let code = error.last_own_frame().map_or("", |frame| &frame.code);
+            let asks = is_deliberate(error) && asks_for_input(&format!("{code} {}", error.message));
+            (asks || error.is(&["FileNotFoundError"])).then(|| Need::Other(error.summary()))
+        })
 }
 
 /// The needs that the failing line of the user's code shows.
@@ -254,8 +259,7 @@ fn of_own_line(error: &Exception) -> Option<Need> {
     if (is_index || is_refusal) && regex!(r"(?i)gpu|cuda|physical_devices").is_match(&words) {
         return Some(Need::Gpu);
     }
-    let asks = is_refusal && asks_for_input(&words) || error.is(&["FileNotFoundError"]);
-    asks.then(|| Need::Other(error.summary()))
+    None
 }
 
 /// Whether the user's code has raised it on purpose.
@@ -296,7 +300,11 @@ fn after_wants(error: &Exception, wants: &[Want]) -> Option<Need> {
     if is_deliberate(error) || error.is(&["UnboundLocalError"]) {
         kinds.extend([Path, Content, Listing, Network]);
     }
-    if error.is(&OF_NO_DATA) || is_about_nothing {
+    // An empty list has no type or shape, and code that handles data can fail on it in any way.
+    let handles_data = regex!(r"/data/|preprocessing|data_adapter|^(numpy|pandas|sklearn)/");
+    let mut libraries = error.frames.iter().filter(|frame| !frame.is_own);
+    let is_in_data_code = libraries.any(|frame| handles_data.is_match(&frame.file));
+    if error.is(&OF_NO_DATA) || is_about_nothing || is_in_data_code && error.owner.is_none() {
         kinds.extend([Listing, Content]);
     }
     // Each library words a failed download in its own way.

@@ -46,7 +46,7 @@ struct ExactOffer<'a> {
     scope: &'a OfferScope<'a>,
 }
 
-key_inputs!(ExactOffer<'_> => Offer, version 1, |it| {
+key_inputs!(ExactOffer<'_> => Offer, version 2, |it| {
     let OfferScope { pythons, glibc,.. } = it.scope;
     (&it.indexes, &it.requirement, pythons, glibc)
 });
@@ -151,7 +151,11 @@ fn judge(listed: &[IndexFile], requirement: &Requirement, scope: &OfferScope) ->
         return offer;
     };
     offer.newest = Some(newest.clone());
-    offer.is_source = newest_files.iter().all(|(_, wheel)| wheel.is_none());
+    // A backport often has a wheel for Python 2 alone, and is plain Python on 3.
+    let is_on_python_3 = scope.pythons.iter().all(|python| python.major() >= 3);
+    let counts = |wheel: &WheelName| !is_on_python_3 || !wheel.is_for_python_2();
+    let mut wheels = newest_files.iter().filter_map(|(_, wheel)| wheel.as_ref());
+    offer.is_source = !wheels.any(counts);
     for (file, wheel) in versions.values().flatten() {
         for python in scope.pythons.iter().filter(|it| file.allows_python(it)) {
             match wheel {

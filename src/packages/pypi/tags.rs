@@ -48,6 +48,11 @@ impl WheelName {
         })
     }
 
+    pub fn is_for_python_2(&self) -> bool {
+        let mut tags = self.pythons.iter();
+        tags.all(|tag| tag.starts_with("py2") || tag.starts_with("cp2"))
+    }
+
     /// The oldest glibc that it runs on, which is 0.0 for any. Nothing if it is not for x86-64
     /// Linux with glibc.
     pub fn glibc(&self) -> Option<Dotted> {

@@ -21,6 +21,7 @@ SITE = os.path.join(os.path.dirname(os.__file__), "site-packages")
 NO_MODULE = re.compile(r"No module named '?([\w.]+)")
 NO_NAME = re.compile(r"cannot import name '?(\w+)'?(?: from '([\w.]+)')?")
 NO_ATTRIBUTE = re.compile(r"(?:[Mm]odule '?([\w.]+)'?|'module' object) has no attribute '?(\w+)")
+WRONG_ARGUMENTS = re.compile(r"unexpected keyword argument|positional arguments? but|multiple values for")
 IMPORTED = re.compile(r"\s*(?:from|import)\s+(\w[\w.]*)")
 # An error of one of these kinds may only retell the one that was being handled.
 RETELLING = ("ImportError", "RuntimeError", "ValueError", "CollectError", "ConftestImportFailure")
@@ -105,6 +106,18 @@ def lost_name(link):
     return lacking.group(1) and lacking.group(1) + "." + lacking.group(2)
 
 
+def owner_of_call(link):
+    # type: (dict[str, Any]) -> str | None
+    """The package of a function that has refused its arguments. It never ran, so it has no frame."""
+    if not link["frames"] or not WRONG_ARGUMENTS.search(link["message"]):
+        return None
+    frame = link["frames"][-1]
+    origins = dict(frame.get("origins", {}), **frame["modules"])
+    called = re.findall(r"(?<![\w.])(\w+)[\w.]*\(", code_of(frame))
+    called.sort(key=lambda name: name not in link["message"])
+    return next((owner for owner in (owner_of_name(origins.get(name, "")) for name in called) if owner), None)
+
+
 def describe(links):
     # type: (list[dict[str, Any]]) -> dict[str, Any]
     """`links` is a snapshot by the watch. A missing module or name may be in an error that the first one retells."""
@@ -129,7 +142,7 @@ def describe(links):
         "absent": absent,
         "found_in": absent and lies_elsewhere(top),
         "lost": lost and re.sub(r"\._api\.v\d|\._tf_keras\.keras|(?<=^keras)\.api(\._v2\.keras)?", "", lost),
-        "owner": lost and owner_of_name(lost),
+        "owner": owner_of_name(lost) if lost else owner_of_call(link),
     }
 
 

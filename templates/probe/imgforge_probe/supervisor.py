@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import traceback
 
 from . import LOG_VARIABLE, cuda
 
@@ -66,7 +67,10 @@ class Supervisor(object):
     def run(self, names, variables):
         # type: (list[str], dict[str, str]) -> None
         while names:
-            done = self.run_worker(names, variables)
+            try:
+                done = self.run_worker(names, variables)
+            except Exception:
+                done = [{"id": names[0], "status": "fail", "detail": "the probe failed:\n" + traceback.format_exc()}]
             self.results.extend(done)
             names = names[len(done) :]
             if done[-1]["status"] == "fail" and done[-1]["id"] in GATES:
@@ -147,6 +151,9 @@ class Supervisor(object):
         # type: () -> None
         self.limit += self.settings["trial"]["seconds"]
         self.run(TRIAL, self.cpu_variables())
+        for result in self.results:
+            if result["status"] == "inapplicable":
+                result.update(status="not-run", applies=False)
 
     def cpu_stage(self):
         # type: () -> None

@@ -12,7 +12,9 @@ if MYPY:
     from typing import Any  # noqa: F401
 
 # A condition with one of these words chooses between releases or systems.
-CHOOSES_RELEASE = re.compile(r"(?i)version|hasattr|platform|\bpy[23]\b|type_checking|available|attr='name'|\bhas_|\btf_?[12]")
+CHOOSES_RELEASE = re.compile(
+    r"(?i)version|hasattr|id='dir'|platform|\bpy[23]\b|type_checking|available|attr='name'|\bhas_|\btf_?[12]"
+)
 IS_MAIN = re.compile(r"__name__.*__main__")
 MAGIC = re.compile(r"(?m)^(\s*)[%!].*")
 

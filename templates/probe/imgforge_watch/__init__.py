@@ -108,10 +108,14 @@ def frames_of(traceback):
         frame = traceback.tb_frame
         code = frame.f_code
         modules = {}
+        origins = {}
         for name in code.co_names + code.co_varnames:
             value = frame.f_globals.get(name) if name not in code.co_varnames else frame.f_locals.get(name)
             if issubclass(type(value), type(sys)):
                 modules[name] = str(getattr(value, "__name__", name))
+            elif value is not None:
+                is_definition = issubclass(type(value), (type, type(frames_of)))
+                origins[name] = str(getattr(value if is_definition else type(value), "__module__", ""))
         # A notebook's cells are in no file, and only this cache has their text.
         cache = sys.modules.get("linecache")
         text = cache.getline(code.co_filename, traceback.tb_lineno or 0) if hasattr(cache, "getline") and cache else ""
@@ -123,6 +127,7 @@ def frames_of(traceback):
                 "function": code.co_name,
                 "code": text.strip(),
                 "modules": modules,
+                "origins": origins,
             }
         )
         traceback = traceback.tb_next

@@ -28,6 +28,16 @@ def reach(how):
         record("step", {"how": how, "place": own_place()})
 
 
+def reach_update():
+    # type: () -> None
+    """In Keras's `fit` the step counts a little later, when the job's callbacks have run too."""
+    frame = sys._getframe()  # type: Any
+    while frame and not (frame.f_code.co_name == "fit" and "keras" in frame.f_code.co_filename):
+        frame = frame.f_back
+    if not frame:
+        reach("an optimizer's update")
+
+
 def is_eager():
     # type: () -> bool
     context = sys.modules.get("tensorflow.python.eager.context")
@@ -64,7 +74,7 @@ def watch_optimizers(module):
     def after_update(result, args, keywords):
         # type: (Any, Any, Any) -> None
         if is_eager():
-            reach("an optimizer's update")
+            reach_update()
         else:
             Seen.traced_update = True
 
@@ -79,7 +89,7 @@ def watch_functions(module):
     def after_call(result, args, keywords):
         # type: (Any, Any, Any) -> None
         if Seen.traced_update and is_eager():
-            reach("an optimizer's update")
+            reach_update()
 
     for owner in classes_of(module):
         if owner.__name__ == "Function":

@@ -74,15 +74,21 @@ def watch_paths(module):
         if not result and is_asked_by_the_job():
             want("path", args[0])
 
-    def after_glob(result, args, keywords):
-        # type: (Any, Any, Any) -> None
-        if is_asked_by_the_job() and not (os.access(str(args[0]), os.F_OK) and next(args[0].iterdir(), None)):
-            want("listing", args[0])
+    def after_glob(name):
+        # type: (str) -> Callable[..., None]
+        def observe(result, args, keywords):
+            # type: (Any, Any, Any) -> None
+            """The job's own result is an iterator, which must stay unread."""
+            original = vars(module.Path)[name].__wrapped__
+            if len(args) > 1 and is_asked_by_the_job() and not any(True for _ in original(*args, **keywords)):
+                want("listing", args[0] / args[1])
+
+        return observe
 
     for name in ("exists", "is_dir", "is_file"):
         watch_method(getattr(module, "Path", object), name, after_test)
     for name in ("glob", "rglob"):
-        watch_method(getattr(module, "Path", object), name, after_glob)
+        watch_method(getattr(module, "Path", object), name, after_glob(name))
 
 
 def watch_variables():

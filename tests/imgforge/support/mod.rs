@@ -1,5 +1,6 @@
 //! A project in a temporary folder, and what the program says there.
 
+pub mod drafts;
 pub mod layout;
 pub mod made_up;
 pub mod memory_registry;

@@ -3,19 +3,11 @@
 use serde_json::{Value, json};
 
 /// What `imgforge-smoke` runs in a CPU image.
-pub const CPU_STAGE: [&str; 6] = [
-    "entry-point",
-    "app-imports",
-    "import",
-    "train-step",
-    "saved-model",
-    "gcs",
-];
+pub const CPU_STAGE: [&str; 5] = ["entry-point", "import", "train-step", "saved-model", "gcs"];
 /// What `imgforge-smoke --stage=cpu` runs in a CUDA image. A job has no stand-in driver, and so no
 /// rehearsal.
-pub const CUDA_CPU_STAGE: [&str; 8] = [
+pub const CUDA_CPU_STAGE: [&str; 7] = [
     "entry-point",
-    "app-imports",
     "import",
     "train-step",
     "saved-model",
