@@ -111,6 +111,8 @@ impl Exception {
         if fault.remedies.is_empty() {
             take_findings(&mut fault, &self.text());
         }
+        let mut edits = fault.remedies.iter().flat_map(|remedy| &remedy.0);
+        fault.depends_on_versions &= !edits.any(|edit| matches!(edit, Edit::AddAptWith(_)));
         if let Some(folder) = self.denied_folder() {
             fault.remedies = vec![Edit::Writable(folder).into()];
         }

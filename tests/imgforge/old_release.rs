@@ -17,13 +17,35 @@ fn project_with(names: &[&str]) -> Project {
     project
 }
 
+/// A copy of each release's spec and lock, with the shared cache.
+fn each_release() -> [Project; 2] {
+    ["release-0.1.0", "release-89f16c5"].map(|release| {
+        let project = Project::real("");
+        for name in ["spec.toml", "spec.lock", "requirements.txt"] {
+            if let Ok(bytes) = std::fs::read(fixture(release).join(name)) {
+                project.write(name, bytes);
+            }
+        }
+        project
+    })
+}
+
 #[test]
-fn its_lock_is_up_to_date_and_stays_as_it_is() {
-    let project = project_with(&["spec.toml", "spec.lock"]);
-    let before = project.read("spec.lock");
-    project.run("lock --check --offline").ok();
-    project.run("lock --offline").ok();
-    assert_eq!(project.read("spec.lock"), before);
+fn each_lock_is_up_to_date_and_stays_as_it_is() {
+    for project in each_release() {
+        let before = project.read("spec.lock");
+        project.run("lock --check --offline").ok();
+        project.run("lock --offline").ok();
+        assert_eq!(project.read("spec.lock"), before);
+    }
+}
+
+#[test]
+#[ignore = "needs the package registries and a runtime"]
+fn slow_each_lock_builds_while_the_mirror_has_its_debian_packages() {
+    for project in each_release() {
+        project.run("build --locked").ok().says("cpu-verified");
+    }
 }
 
 #[test]
@@ -49,7 +71,7 @@ fn its_lock_is_read_by_sbom_and_diff() {
 }
 
 #[test]
-fn its_report_and_its_probes_log_promote_its_image() {
+fn a_report_and_a_probe_s_log_of_the_first_release_still_promote() {
     let project = project_with(&["image.tar", "report.json", "probe.log"]);
     let registry = MemoryRegistry::start();
     let repository = format!("{}/a", registry.host);

@@ -229,7 +229,6 @@ fn died_of(error: &Exception, fault: &Fault) -> String {
 #[derive(Deserialize)]
 pub struct Lookups {
     count: usize,
-    files: usize,
     missing: Vec<Exception>,
 }
 
@@ -243,13 +242,13 @@ impl Lookups {
         let death = job.and_then(|job| job.calls.last());
         let is_fatal = |fault: &mut Fault| death.is_some() && fault.calls.last() == death;
         let fatal = faults.extract_if(.., is_fatal).next();
-        let Self { count, files, .. } = self;
+        let count = self.count;
         let mut check = match (fatal, faults.len()) {
             (Some(fault), _) => Check::of(id, Err(fault.headline())),
             (None, 0) => Check::of(
                 id,
                 Ok(format!(
-                    "the image has all {count} imports and names that {files} of the app's files use"
+                    "the image has all {count} imports and names that the job's code uses"
                 )),
             ),
             (None, lacking) => Check::of(

@@ -77,7 +77,9 @@ class Lookup(object):
         for file in self.files:
             for node in (node for tree in file.trees for node in uses.live_nodes(tree, words, file.is_main)):
                 for module, name, bound in imports_in(node):
-                    if module != "__future__" and not self.own_files(file, module, name, getattr(node, "level", 0) or 0):
+                    if module != "__future__" and not self.own_files(
+                        file, module, name, getattr(node, "level", 0) or 0
+                    ):
                         self.try_import(file, node, module, name, bound)
                 names = uses.dotted(node) or [""]
                 if len(names) > 1 and names[0] in file.modules and names[0] not in file.assigned:
@@ -164,4 +166,4 @@ def app_imports(settings):
     if not lookup.files:
         raise Inapplicable("the job has loaded no Python source of its own")
     lookup.run()
-    return {"count": lookup.count, "files": len(lookup.files), "missing": lookup.missing}
+    return {"count": lookup.count, "missing": lookup.missing}

@@ -16,7 +16,7 @@ if MYPY:
 
 # What a package says when it goes on without its native library.
 NOT_LOADED = re.compile(r"(?i)unable to load|undefined symbol|(could not|failed to|cannot) load .*\.so\b")
-TRACEBACK = re.compile(r'Traceback \(most recent call last\):\n((?: .*\n)+)([\w.]+): (.*)')
+TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n((?: .*\n)+)([\w.]+): (.*)")
 FRAME = re.compile(r'File "(.+)", line (\d+), in (.*)')
 
 
@@ -90,7 +90,9 @@ def swallowed_error(module, printed):
     for body, kind, message in TRACEBACK.findall(printed):
         places = FRAME.findall(body)
         if len(places) > 1 and places[0][0] == own_file and places[1][0].startswith(os.path.dirname(own_file) + "/"):
-            frames = [{"file": it[0], "line": int(it[1]), "function": it[2], "code": "", "modules": {}} for it in places]
+            frames = [
+                {"file": it[0], "line": int(it[1]), "function": it[2], "code": "", "modules": {}} for it in places
+            ]
             types = [kind.rpartition(".")[2]] + ["ImportError"] * (kind == "ModuleNotFoundError")
             return errors.describe([{"types": types, "message": message, "filename": None, "frames": frames}])
     return None
@@ -111,7 +113,11 @@ def import_fault(module):
     swallowed = swallowed_error(module, log()[before:])
     if swallowed:
         ERRORS.append(swallowed)
-        return "`import %s` prints its error and goes on: %s: %s" % (module, swallowed["types"][0], swallowed["message"])
+        return "`import %s` prints its error and goes on: %s: %s" % (
+            module,
+            swallowed["types"][0],
+            swallowed["message"],
+        )
     said = [str(warning.message) for warning in caught] + log()[before:].splitlines()
     # On a machine with no GPU, TensorFlow's own loader says such things of the driver.
     for line in (line for line in said if NOT_LOADED.search(line) and "dso_loader" not in line):

@@ -84,12 +84,13 @@ class Supervisor(object):
     def run_worker(self, names, variables):
         # type: (list[str], dict[str, str]) -> list[dict[str, Any]]
         """The results up to the first failure. After one, the process is not to be trusted."""
+        # A file that deletes itself would also be deleted by the copy of it in another thread's child.
         try:
-            log = tempfile.NamedTemporaryFile()
+            log, log_path = tempfile.mkstemp()
         except (IOError, OSError):
             return [{"id": names[0], "status": "fail", "detail": NO_TMP, "log": ""}]
         environment = dict(os.environ, TF_CPP_MIN_LOG_LEVEL="0", PYTHONDONTWRITEBYTECODE="1", **variables)
-        environment[LOG_VARIABLE] = log.name
+        environment[LOG_VARIABLE] = log_path
         command = [sys.executable, os.path.join(FOLDER, "probe.py"), "--worker"] + names
         worker = subprocess.Popen(
             command,
@@ -113,7 +114,7 @@ class Supervisor(object):
                 result = json.loads(line.decode()) if line else dict(result, detail=ending(worker.wait()))
             done.append(result)
             if result["status"] == "fail":
-                with open(log.name, "rb") as file:
+                with open(log_path, "rb") as file:
                     result["log"] = file.read()[-LOG_TAIL:].decode("utf-8", "replace")
                 break
         try:
@@ -121,6 +122,8 @@ class Supervisor(object):
         except OSError:
             pass
         worker.wait()
+        os.close(log)
+        os.remove(log_path)
         return done
 
     def stand_in(self, kind):
