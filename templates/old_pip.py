@@ -7,14 +7,14 @@ It also does so again each time that it looks at a package, since its own cache 
 import re
 import sys
 
-from pip._internal.cli.main import main  # type: ignore
-from pip._internal.index import package_finder  # type: ignore
-from pip._internal.models.link import Link  # type: ignore
-from pip._vendor.six.moves import html_parser, urllib_parse  # type: ignore
+from pip._internal.cli.main import main
+from pip._internal.index import package_finder
+from pip._internal.models.link import Link
+from pip._vendor.six.moves import html_parser, urllib_parse
 
 MYPY = False
 if MYPY:
-    from typing import Any, Iterator
+    from typing import Any, Iterator  # noqa: F401
 
 PYTHON = "{}{}".format(*sys.version_info[:2])
 # Sdists, and the wheels that may fit this Python. pip judges the ones that are left.

@@ -6,7 +6,7 @@ from tensorflow import keras
 
 
 def main() -> None:
-    import yaml
+    import yaml  # type: ignore[import-untyped]
 
     settings = yaml.safe_load("{rate: 0.01, epochs: 5}")
     pictures, digits = load_digits(return_X_y=True)

@@ -10,6 +10,7 @@ import time
 import imgforge_watch
 
 from . import Fault, entry, errors, modules_of, processes
+from .sources import APP
 
 MYPY = False
 if MYPY:
@@ -77,7 +78,7 @@ class Trial(object):
             now = time.time()
             steps = self.seen("step")
             if steps and expected in (None, "step"):
-                place = steps[0]["place"].replace(entry.APP + "/", "")
+                place = steps[0]["place"].replace(APP + "/", "")
                 is_cell = place.startswith(("<ipython", "/tmp/ipykernel"))
                 return {"ending": "step", "how": steps[0]["how"], "place": "" if is_cell else errors.readable(place)}
             if status is not None:
