@@ -250,11 +250,12 @@ fn supply(request: &mut RunRequest, supplies: &Supplies) -> Result<()> {
     for (host, volume) in &supplies.mounts {
         let missing = Failure::usage(format!(
             "[smoke.job] mounts {}, which does not exist",
-            host.display()
+            volume.source
         ));
         ensure!(
             host.exists(),
-            missing.hint("paths are relative to the spec")
+            missing
+                .hint("paths are relative to the spec; for a build in CI, commit that sample too")
         );
         let host = fs_err::canonicalize(host)?;
         if volume.read_only {

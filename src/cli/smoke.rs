@@ -115,6 +115,8 @@ pub fn print_checks(report: &Report) {
             ""
         };
         let detail = match check.reached.filter(|_| check.status == Status::Pass) {
+            Some(Reached::Input) => "stopped for want of input".into(),
+            Some(Reached::Running) => "was stopped before it had ended".into(),
             Some(reached) => format!("reached: {reached}"),
             None => redact(check.detail.lines().next().unwrap_or_default()),
         };

@@ -185,6 +185,10 @@ impl Exception {
         let (Some(name), Some(tensorflow)) = (&self.lost, tensorflow) else {
             return Vec::new();
         };
+        // With TF_USE_LEGACY_KERAS set, TensorFlow has a `keras` only if tf-keras is installed.
+        if name == "tensorflow.keras" && *tensorflow >= Version::new([2, 14]) {
+            return vec![Remedy::legacy_keras()];
+        }
         let mut removed = knowledge::removed_names().into_iter();
         let has_name = |names: &str| names.split(' ').any(|it| knowledge::is_under(name, it));
         if let Some((bound, _)) = removed.find(|(_, names)| has_name(names)) {

@@ -73,7 +73,9 @@ impl Drafter<'_> {
     /// top. So is a script inside a library that has tests, and one beside a library is an example.
     fn likely_script(&self) -> Option<&Module> {
         let files = self.code.files.iter().filter(|file| !is_aside(&file.path));
-        let files: Vec<&Module> = files.filter(|file| file.path.ends_with(".py")).collect();
+        let files: Vec<&Module> = files
+            .filter(|file| file.path.ends_with(".py") && !file.only_defines)
+            .collect();
         let is_installable = self.is_installable();
         let is_library = is_installable && self.tests().is_some();
         let is_example = |file: &Module| is_installable && !self.is_in_package(&file.path);

@@ -27,7 +27,7 @@ pub fn sightings(code: &Code, pins: &Pins) -> Vec<Sighting> {
         };
         for file in &code.files {
             if let Some(name) = used(file, &sign.names, sign.alone) {
-                add(file.path.clone(), name);
+                add(file.path.clone(), in_words(&name));
             }
         }
         for pin in pins.requirements().chain(pins.conda.preferred.clone()) {
@@ -50,4 +50,13 @@ pub fn used(file: &Module, names: &str, alone: bool) -> Option<String> {
         let next = file.names.range(under.clone()..).next();
         file.names.contains(name) || next.is_some_and(|next| next.starts_with(&under))
     })
+}
+
+/// A name as `signs.toml` has it, for a message.
+fn in_words(name: &str) -> String {
+    match name.split_once('.') {
+        Some(("keyword", keyword)) => format!("Keras's old argument `{keyword}`"),
+        Some(("method", method)) => format!("a call of `{method}`"),
+        _ => name.into(),
+    }
 }

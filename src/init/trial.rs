@@ -100,6 +100,7 @@ impl<'a> Drafter<'a> {
             let is_tool = regex!(r"(^|/)(setup|__init__|conftest|test_\w+|\w+_test)\.py$")
                 .is_match(&file.path);
             !is_tool
+                && (ending == ".ipynb" || !file.only_defines)
                 && is_program
                 && code.reaches_tensorflow(file)
                 && reached.any(|it| used(it, TRAINING, true).is_some())

@@ -20,7 +20,7 @@ pub struct JobOptions {
     pub smoke: bool,
     /// In place of what the spec builds.
     pub image: Option<Reference>,
-    /// Name `image` as it is given, and not by its digest.
+    /// Whether the job refers to `image` as the user wrote it. Otherwise it has the image's digest.
     pub by_tag: bool,
     pub name: Option<String>,
     pub variables: Vec<(String, String)>,

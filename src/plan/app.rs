@@ -1,7 +1,7 @@
 //! The app layer: the user's folder at /app, less what must not or need not be in an image.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
@@ -30,6 +30,16 @@ pub fn scan(spec: &Spec, outputs: &[PathBuf]) -> Result<Option<FileTree>> {
                 .iter()
                 .map(|model| spec.folder().join(model.path.get_ref())),
         );
+        // The trial's sample data may be private, and the job does not read it from there.
+        for mount in spec.smoke.job.mounts.iter().map(|line| line.get_ref()) {
+            let source = spec.folder().join(&mount.source);
+            let in_app = Path::new(&mount.path)
+                .strip_prefix(APP)
+                .map(|it| root.join(it));
+            if in_app.ok() != source.canonicalize().ok() {
+                own.push(source);
+            }
+        }
         let own: Vec<PathBuf> = own
             .iter()
             .chain(outputs)

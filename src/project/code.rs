@@ -37,6 +37,8 @@ pub struct Module {
     /// The texts in it that name a shared library.
     pub libraries: Vec<String>,
     pub runs_nvcc: bool,
+    /// Whether it has functions or classes, and no statement at its top that would use them.
+    pub only_defines: bool,
     pub has_main: bool,
     pub is_python_2: bool,
 }
@@ -184,6 +186,21 @@ impl Module {
             path,
             ..Self::default()
         };
+        let top = syntax.nodes().next().map(children).unwrap_or_default();
+        let acts = |node: &Node| match node.kind() {
+            "expression_statement" => node.child(0).is_some_and(|it| it.kind() == "call"),
+            kind => [
+                "if_statement",
+                "for_statement",
+                "while_statement",
+                "with_statement",
+                "try_statement",
+                "print_statement",
+            ]
+            .contains(&kind),
+        };
+        let defines = top.iter().any(|node| node.kind().ends_with("_definition"));
+        module.only_defines = defines && !top.iter().any(acts);
         // What each imported name stands for.
         let mut meanings = BTreeMap::new();
         for node in syntax.nodes() {

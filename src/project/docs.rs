@@ -13,8 +13,9 @@ const MAX_DEPTH: usize = 2;
 const MAX_FILES: usize = 100;
 const MAX_FILE_MIB: u64 = 8;
 
-/// The names after `pip install`. The project's authors vouch for these, so none is a stranger's.
-/// A line that names another index is passed over, since its packages may be private.
+/// The package names that follow `pip install`. The project's authors have written these, so they
+/// are safe to install, unlike a name that is guessed from an import. A line is passed over if it
+/// names a file of requirements, or another index, whose packages may be private.
 pub fn installed_in_docs(folder: &Path) -> BTreeSet<PackageName> {
     let mut files = paths(folder, MAX_DEPTH);
     files.retain(|path| regex!(r"(?i)\.(md|rst|ipynb|sh)$|readme").is_match(path));

@@ -118,7 +118,8 @@ impl<'a> Reader<'a> {
             "requirements may lie {MAX_DEPTH} files deep, in {MAX_FILES} files"
         );
         let kind = match FileKind::of(path) {
-            // A file that pip's `-r` names is pip's, whatever it is called.
+            // Another file is open, so a `-r` line names this one. pip would read it as a plain list
+            // of requirements, even if its name ends in .yml, .py or .cfg.
             FileKind::CondaEnvironment | FileKind::SetupPy | FileKind::SetupCfg
                 if !self.open.is_empty() =>
             {

@@ -22,7 +22,7 @@ pub(super) fn parse(source: &Arc<Source>) -> Result<Spec> {
         span: span.unwrap_or_default(),
     };
     let mut table = DeTable::parse(text).map_err(|error| {
-        let hint = syntax_hint(text, error.span());
+        let hint = syntax_hint(text, error.message(), error.span());
         Failure::usage(error.message())
             .at(place(error.span()), "")
             .hint(hint)
@@ -43,12 +43,14 @@ pub(super) fn parse(source: &Arc<Source>) -> Result<Spec> {
 }
 
 /// What to do about text that is not TOML.
-fn syntax_hint(text: &str, span: Option<Range<usize>>) -> &'static str {
+fn syntax_hint(text: &str, message: &str, span: Option<Range<usize>>) -> &'static str {
     let line = span.and_then(|span| {
         let index = text[..span.start].matches('\n').count();
         text.lines().nth(index)
     });
-    if line.is_some_and(|line| line.contains('\u{a0}')) {
+    if message.contains("duplicate key") {
+        "the spec has this key or table already; change that one, and remove this"
+    } else if line.is_some_and(|line| line.contains('\u{a0}')) {
         "this line has a no-break space, as pasted text may; type its spaces again"
     } else {
         "a spec is TOML: put text and versions in straight double quotes, \

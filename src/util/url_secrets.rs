@@ -145,7 +145,8 @@ pub fn lacks_token(url: &Url) -> bool {
     url.as_str().contains(PLACEHOLDER)
 }
 
-/// Fills in only the variables that the project's own files use, so that a lock cannot ask for others.
+/// Fills in only the variables that the project's own files use. Otherwise an edited lock could send
+/// any secret of this machine to its own URL.
 fn reveal_variables(text: &str) -> String {
     let mut text = text.to_owned();
     for name in NAMES.read().unwrap().values() {

@@ -105,6 +105,14 @@ fn a_tool_is_never_the_command() {
 }
 
 #[test]
+fn a_train_py_that_only_defines_things_is_no_command() {
+    let code = "import tensorflow\nclass Trainer:\n    def run(self):\n        self.model.fit()\n";
+    let drafted = drafted(&[PINNED, ("train.py", code)]);
+    assert!(drafted.list("app", "command").is_empty());
+    assert!(!drafted.spec.contains_key("smoke"));
+}
+
+#[test]
 fn a_release_that_only_the_readme_names_is_taken_with_its_line() {
     for line in [
         "- TensorFlow 2.4",

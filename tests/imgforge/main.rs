@@ -55,6 +55,7 @@ mod repair;
 mod repositories;
 mod run_steps;
 mod running_jobs;
+mod sample_data;
 mod search;
 mod secrets;
 mod shared_failures;

@@ -21,10 +21,8 @@ fn cpu(tensorflow: &str) -> String {
 /// The spec and its lock must then pass as they are.
 fn mend(project: &Project, reached: &str) -> Outcome {
     let fixed = project.run("build --fix").ok();
-    project
-        .run("build --locked")
-        .ok()
-        .says(&format!("reached: {reached}"));
+    let built = project.run("build --locked --json").ok();
+    built.says(&format!("\"reached\":\"{reached}\""));
     fixed
 }
 

@@ -170,7 +170,7 @@ fn stated(text: &str, wants: &[Want]) -> Option<Need> {
     );
     let login = regex!(r"(?i)api.?key|credentials|kaggle\.json|not logged in|wandb.login");
     let data = regex!(
-        r"(?i)(?:No files matched pattern|any matching files for|No file or directory found at|file does not exist at|No images found in directory|Could not find directory|No such file:?|unable to open file: name =|File b?) ?b?'?([^\s',;]+)(?:' does not exist)?|([^\s:']+)'?(?:; No such file or directory| not found\.| does not exist)"
+        r"(?i)(?:No files matched pattern|any matching files for|No file or directory found at|file does not exist at|No images found in directory|Could not find directory|No such file:?|unable to open file: name =) ?b?'?([^\s',;]+)|([^\s:']+)'?(?:; No such file or directory| not found\.| does not exist)"
     );
     let is_about_data = regex!(
         r"(?i)No files matched|any matching files|No file or directory found|does not exist|No images found|Could not find directory|No such file|unable to open file|\S+\.\w+ not found\."

@@ -69,3 +69,20 @@ fn a_missing_module_gets_a_package_only_if_it_is_known_and_not_the_project_s_own
         "add \"flax\" to [pip] packages"
     );
 }
+
+#[test]
+fn the_missing_file_is_named_as_each_library_words_it() {
+    for message in [
+        "Unable to open file (unable to open file: name = 'data/a.h5', errno = 2)",
+        "File b'data/a.h5' does not exist",
+        "data/a.h5; No such file or directory",
+        "data/a.h5 not found.",
+    ] {
+        let check = judged(raised("OSError", message, "load()"), json!([]));
+        assert!(
+            check.detail.contains("for want of data/a.h5\n"),
+            "{}",
+            check.detail
+        );
+    }
+}

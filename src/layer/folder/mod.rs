@@ -54,8 +54,8 @@ impl Rules {
         let walked = walk::walk(root, self, &dockerignore, &skip)?;
         if let Some(first) = walked.left_out.first() {
             events::note_once(format!(
-                "left out of {}, as git ignores them or they are caches: {}; \
-                 include = [{first:?}] in {} would keep one",
+                "left out of the folder {}, as git ignores them or they are caches: {}; \
+                 to keep one of these, add include = [{first:?}] to {}",
                 root.file_name().unwrap_or_default().display(),
                 list_first(SHOWN, &walked.left_out),
                 self.table
