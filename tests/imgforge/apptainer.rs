@@ -25,7 +25,7 @@ fn unpack(project: &Project, file: &str, folder: &str) {
 
 #[test]
 #[ignore = "needs the package registries, a runtime and Apptainer"]
-fn apptainer_converts_both_archives() {
+fn slow_apptainer_converts_both_archives() {
     let project = project();
     for kind in ["oci-archive", "docker-archive"] {
         project.run(&format!("build -o {kind}:{kind}.tar")).ok();

@@ -336,13 +336,6 @@ fn a_day_bounds_the_release() {
 }
 
 #[test]
-fn a_spec_is_never_overwritten() {
-    let project = Project::new("mine");
-    project.run("init").exits(2).says("exists");
-    assert_eq!(project.read("spec.toml"), "mine");
-}
-
-#[test]
 fn a_release_is_found_in_the_forms_that_hide_it() {
     let poetry = (
         "pyproject.toml",
@@ -502,14 +495,4 @@ fn a_release_is_found_in_the_forms_that_hide_it() {
         let stack = drafted(files).stack();
         assert!(stack.starts_with(start), "{stack} for {files:?}");
     }
-}
-
-#[test]
-fn a_dockerfile_s_secrets_and_private_packages_stay_out_of_the_spec() {
-    let text = "FROM a\nENV PASS=hunter2\nRUN pip install -i https://example.com/simple pandas our-models https://example.com/a-1-py3-none-any.whl?t=hunter2\n\
-                CMD python app.py --pin $PASS";
-    let drafted = drafted(&[("Dockerfile", text), ("app.py", "")]);
-    assert_eq!(drafted.list("pip", "packages"), ["pandas"]);
-    let said = drafted.said.says("our-models").says("index-url").stdout;
-    assert!(!(drafted.project.read("spec.toml") + &said).contains("hunter2"));
 }

@@ -205,7 +205,7 @@ fn a_dockerfile_s_package_that_debian_lacks_is_left_out_of_the_lock() {
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn an_op_is_built_to_where_the_code_loads_it_on_python_2_too() {
+fn slow_an_op_is_built_to_where_the_code_loads_it_on_python_2_too() {
     let example = Project::example("custom-op");
     let code = "import os, tensorflow as tf\n\
                 tf.load_op_library(os.path.join(os.path.dirname(__file__), 'leaky_square_so.so')).leaky_square\n";
@@ -240,4 +240,21 @@ fn an_op_is_built_to_where_the_code_loads_it_on_python_2_too() {
         .ok()
         .says("leaky_square loads")
         .says("reached: exit");
+}
+
+#[test]
+fn a_spec_is_never_overwritten() {
+    let project = Project::new("mine");
+    project.run("init").exits(2).says("exists");
+    assert_eq!(project.read("spec.toml"), "mine");
+}
+
+#[test]
+fn a_dockerfile_s_secrets_and_private_packages_stay_out_of_the_spec() {
+    let text = "FROM a\nENV PASS=hunter2\nRUN pip install -i https://example.com/simple pandas our-models https://example.com/a-1-py3-none-any.whl?t=hunter2\n\
+                CMD python app.py --pin $PASS";
+    let drafted = drafted(&[("Dockerfile", text), ("app.py", "")]);
+    assert_eq!(drafted.list("pip", "packages"), ["pandas"]);
+    let said = drafted.said.says("our-models").says("index-url").stdout;
+    assert!(!(drafted.project.read("spec.toml") + &said).contains("hunter2"));
 }

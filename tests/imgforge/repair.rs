@@ -78,6 +78,23 @@ fn a_lost_name_gets_the_newest_version_that_has_it_even_against_the_project_s_pi
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
+fn a_fault_that_names_no_package_gets_an_earlier_day() {
+    let code = "import tqdm\nif tqdm.__version__ >= '4.20':\n    a, b = 1, 2, 3\n";
+    let project = job(&format!("{QUICK}as-of = '2018-06-01'\n"), &["tqdm"], code);
+    mend(&project, "exit");
+    assert_has(&project, "as-of = \"2018-03-01\"");
+}
+
+#[test]
+#[ignore = "needs the package registries and a runtime"]
+fn python_2_code_gets_python_2() {
+    let project = job(QUICK, &[], "print 'a'\n");
+    mend(&project, "exit");
+    assert_has(&project, "python = \"2.7\"");
+}
+
+#[test]
+#[ignore = "needs the package registries and a runtime"]
 fn an_sdist_that_downloads_as_it_builds_is_left_out() {
     let project = job(QUICK, &["chromedriver-binary==96.0.4664.45.0"], "");
     project
@@ -112,7 +129,7 @@ fn a_job_that_is_denied_a_folder_gets_it() {
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn tensorflow_1_code_gets_its_release_and_upgrade_names_the_line_that_holds_it_there() {
+fn slow_tensorflow_1_code_gets_its_release_and_upgrade_names_the_line_that_holds_it_there() {
     let project = job(
         "[stack]\ntensorflow = '2.0'\ncuda = 'none'\n",
         &[],
@@ -130,7 +147,7 @@ fn tensorflow_1_code_gets_its_release_and_upgrade_names_the_line_that_holds_it_t
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn a_hub_layer_gets_keras_2() {
+fn slow_a_hub_layer_gets_keras_2() {
     let code = format!(
         "import tensorflow as tf, tensorflow_hub as hub\n\
          layers = [hub.KerasLayer(tf.function(tf.abs)), tf.keras.layers.Dense(1)]\n\
