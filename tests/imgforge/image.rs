@@ -3,6 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use crate::job_checks::QUICK;
 use crate::support::services::{Loaded, Registry};
 use crate::support::{Outcome, PROGRAM, Project, SMALL};
 
@@ -49,8 +50,20 @@ fn slow_the_quickstart_is_pushed_and_trains_under_any_uid_with_a_read_only_root(
 
 #[test]
 #[ignore = "needs the package registries and Docker, and takes 30 GB and many minutes"]
+fn slow_both_builders_give_the_same_files_of_a_cuda_image() {
+    both_builders_agree(&Project::example("quickstart"));
+}
+
+#[test]
+#[ignore = "needs the package registries and Docker"]
 fn both_builders_give_the_same_files_and_pass_the_gate() {
-    let project = Project::example("quickstart");
+    let app = "[app]\nsource = 'app'\ncommand = ['python', 'train.py']\n";
+    let project = Project::real(&format!("{QUICK}{app}"));
+    project.write("app/train.py", "import tensorflow\n");
+    both_builders_agree(&project);
+}
+
+fn both_builders_agree(project: &Project) {
     project.run("build -o oci:native").ok().says("cpu-verified");
     project
         .run("build --builder docker -o oci:docker")

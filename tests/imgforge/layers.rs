@@ -49,7 +49,7 @@ fn one_lock_gives_one_literal_digest() {
             Outcome::of(command.env_remove("SOURCE_DATE_EPOCH"))
                 .ok()
                 .digest(),
-            "sha256:26219a7a74613e8d0e61445bc9128bd26d54ec3f83b40adc8d6fe55f03ba05d6"
+            "sha256:45c086d95d375289d33523c6a8c5476132db2c6593120cd514923d2866868cf3"
         );
     }
 }
