@@ -78,9 +78,8 @@ pub fn held_back(
         Some((&newest, offer.first_upload)),
     )?
     .held_by;
-    if !offer.wheels.contains(&stack.python)
-        && !(offer.is_source && offer.sdists.contains(&stack.python))
-    {
+    let can_be_built = offer.is_source && offer.sdists.contains(&stack.python);
+    if !offer.wheels.contains(&stack.python) && !can_be_built {
         reasons.push(format!("that has no wheel for Python {}", stack.python));
     }
     let reasons = reasons.join("; ");

@@ -219,6 +219,10 @@ fn slow_an_op_is_built_to_where_the_code_loads_it_on_python_2_too() {
             "tf_ops/square/leaky_square.cu.cc",
             &example.read("ops/leaky_square.cu.cc"),
         ),
+        (
+            "tf_ops/square/leaky_square.h",
+            &example.read("ops/leaky_square.h"),
+        ),
         ("tf_ops/square/load.py", code),
         (
             "train.py",

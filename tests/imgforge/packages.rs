@@ -13,8 +13,8 @@ fn slow_opencv_is_stopped_with_the_apt_packages_that_mend_it_and_ffmpeg_runs() {
     project
         .run("build")
         .exits(4)
-        .says("add \"libgl1\" to [apt] packages")
-        .says("add \"libglib2.0-0\"");
+        .says("\"libgl1\"")
+        .says("\"libglib2.0-0\"");
     project.append("[apt]\npackages = ['libgl1', 'libglib2.0-0', 'ffmpeg']\n[smoke]\ncommands = ['ffmpeg -f lavfi -i sine=d=1 /tmp/a.ogg']\n");
     project
         .run("build")

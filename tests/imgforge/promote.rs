@@ -14,6 +14,7 @@ fn report(digest: &str, status: &str) -> Value {
         "train-step",
         "saved-model",
         "entry-point",
+        "job",
         "app-imports",
     ];
     let mut checks = Vec::from(others.map(|id| check(id, "pass")));

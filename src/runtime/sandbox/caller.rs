@@ -144,7 +144,7 @@ impl Handle {
     }
 
     pub fn label(&self) -> io::Result<Label> {
-        self.while_open(|path| Label::read(path))
+        self.while_open(Label::read)
     }
 
     pub fn set_label(&self, label: Label) -> io::Result<()> {
