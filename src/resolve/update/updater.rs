@@ -188,6 +188,10 @@ impl LockUpdater<'_> {
                 .any(changed);
         let mut locked = self.kept(old, |old| &old.pip);
         locked.retain(|package| keeps_cuda || !package.name.starts_with("nvidia-"));
+        // Old pip treats locked versions as bounds, and searches for hours if they are for Python 3.
+        if old.is_some_and(|old| old.stack.python.major() != stack.python.major()) {
+            locked.clear();
+        }
         // The tools that built an sdist on one Python may not work on another.
         if old.is_some_and(|old| old.stack.python != stack.python) {
             for package in &mut locked {
