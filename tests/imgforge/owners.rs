@@ -149,8 +149,8 @@ fn a_base_s_user_and_private_folder_outlast_a_step_that_writes_there() {
 #[ignore = "needs the package registries and a runtime"]
 fn slow_nginx_finds_the_folder_of_its_logs() {
     let project = Project::real(&format!("{OLD}[apt]\npackages = ['nginx-light']\n"));
-    project.run("run --rm --offline -- nginx -t").ok();
     project.run("build --smoke none -o oci:out").ok();
+    project.run("run --rm --offline -- nginx -t").ok();
     assert!(!project.files("out").contains_key("var/log/dpkg.log"));
 }
 
