@@ -99,9 +99,10 @@ def newest_that_pass(folder: str, tensorflow: str) -> Minors:
             return True
         verdict = imgforge("build", folder, *flags, "--locked", "--smoke", "cpu").get("verdict")
         print(f"{table_line(tensorflow, tried)}: {verdict}", file=sys.stderr)
-        if verdict == "cpu-verified":
-            best.update(tried)
-        return verdict == "cpu-verified"
+        if verdict != "cpu-verified":
+            return False
+        best.update(tried)
+        return True
 
     if not try_under({}):
         newer = [name for name, version in locked_minors(folder).items() if version != best.get(name)]
