@@ -1,7 +1,7 @@
 """Runs pip 20.3.4, less the two things that make it take minutes on Python 2.7.
 
 It parses each page of the index with html5lib, and judges every file there, of which one page can list ten thousand.
-It also does so again each time that it looks at a package, since its own cache needs Python 3.
+It also reads and ranks those files again each time that it looks at a package, since its own cache needs Python 3.
 """
 
 import re
@@ -14,7 +14,7 @@ from pip._vendor.six.moves import html_parser, urllib_parse
 
 MYPY = False
 if MYPY:
-    from typing import Any, Iterator  # noqa: F401
+    from typing import Any, Callable, Iterator  # noqa: F401
 
 PYTHON = "{}{}".format(*sys.version_info[:2])
 # Sdists, and the wheels that may fit this Python. pip judges the ones that are left.
@@ -41,17 +41,28 @@ def parse_links(page):
             yield Link(url, page.url, attributes.get("data-requires-python"), attributes.get("data-yanked"))
 
 
-find_all_candidates = package_finder.PackageFinder.find_all_candidates
-candidates = {}  # type: Any
+def remember(owner, name, key_of):
+    # type: (Any, str, Callable[..., Any]) -> None
+    """Has a method work out its answer only once for each key of its arguments."""
+    method, answers = getattr(owner, name), {}
 
+    def remembering(self, *arguments, **options):
+        # type: (Any, *Any, **Any) -> Any
+        key = key_of(*arguments, **options)
+        if key not in answers:
+            answers[key] = method(self, *arguments, **options)
+        return answers[key]
 
-def find_candidates_once(finder, name):
-    # type: (Any, str) -> Any
-    if name not in candidates:
-        candidates[name] = find_all_candidates(finder, name)
-    return list(candidates[name])
+    setattr(owner, name, remembering)
 
 
 package_finder.parse_links = parse_links
-package_finder.PackageFinder.find_all_candidates = find_candidates_once
+remember(package_finder.PackageFinder, "find_all_candidates", lambda name: name)
+# No requirement that imgforge gives to pip has hashes.
+remember(
+    package_finder.PackageFinder,
+    "find_best_candidate",
+    lambda project_name, specifier, hashes: (project_name, str(specifier)),
+)
+remember(package_finder.CandidateEvaluator, "_sort_key", lambda candidate: candidate.link.url)
 sys.exit(main(sys.argv[1:]))

@@ -17,8 +17,10 @@ pub use tools::Tools;
 
 use crate::fetch::{Fetcher, Mirrors};
 use crate::images::{ImageStore, LayerCache};
+use crate::layer::FileTree;
 use crate::runtime::Runtimes;
 use crate::store::Store;
+use crate::util::digest::Digest;
 use crate::util::once::OnceMap;
 
 /// The parts that packages are got and built with. A session makes new ones for each attempt at a
@@ -33,6 +35,8 @@ pub struct Sources {
     pub sdists: OnceMap,
     /// The files of each Python package that has been asked for.
     pub pages: Mutex<HashMap<String, Vec<pypi::IndexFile>>>,
+    /// The files that the old pip has chosen, by the hash of what it was asked.
+    pub old_pip_answers: Mutex<HashMap<Digest, FileTree>>,
 }
 
 impl Sources {

@@ -216,6 +216,7 @@ impl Session {
                 bubblewrap,
             ),
             pages: Default::default(),
+            old_pip_answers: Default::default(),
             sdists: OnceMap::default(),
         }
     }

@@ -17,6 +17,7 @@ use crate::lockfile::Package;
 use crate::net::with_netrc;
 use crate::packages::BuildEnv;
 use crate::runtime::{RunRequest, StepFailed, TimedOut};
+use crate::util::digest::Digest;
 use crate::util::error::{Failure, cause_of};
 use crate::util::image_paths::{INPUTS, PYTHON};
 use crate::util::scripts;
@@ -146,6 +147,18 @@ fn download(env: BuildEnv, task: &PipTask, held: &Versions) -> Result<Solved> {
     for (name, version) in held {
         constraints += &format!("{name}=={version}\n");
     }
+    // Most sdists ask for the same build tools, and each run of pip takes several seconds.
+    let question = Digest::of_json(&(&requirements, &constraints, task.prereleases, env.layers()?));
+    let may_reuse = task.required_wheels.is_empty();
+    let earlier = sources
+        .old_pip_answers
+        .lock()
+        .unwrap()
+        .get(&question)
+        .cloned();
+    if let Some(files) = earlier.filter(|_| may_reuse) {
+        return chosen(env, task, &files);
+    }
     add("old_pip.py", Node::text(scripts::OLD_PIP))?;
     add("requirements.in", Node::text(requirements))?;
     add("constraints.in", Node::text(constraints))?;
@@ -184,7 +197,14 @@ fn download(env: BuildEnv, task: &PipTask, held: &Versions) -> Result<Solved> {
     run.log_lines = LOG_LINES;
     run.timeout = Some(TIME_LIMIT);
     let error = match run.collect(sources.runtimes.get()?, sources.store()) {
-        Ok(files) => return chosen(env, task, &files),
+        Ok(files) => {
+            sources
+                .old_pip_answers
+                .lock()
+                .unwrap()
+                .insert(question, files.clone());
+            return chosen(env, task, &files);
+        }
         Err(error) if cause_of::<TimedOut>(&error).is_some() => {
             let minutes = TIME_LIMIT.as_secs() / 60;
             let failure = Failure::failed(format!("pip found no answer in {minutes} minutes"));

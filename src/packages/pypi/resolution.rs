@@ -10,12 +10,13 @@ use super::sdist_tools::{self, Sdist};
 use super::solver::{Pinned, Supply};
 use super::task::LocalWheel;
 use super::{
-    IndexFile, PipSolver, PipTask, Solved, Unbuilt, Uv, WheelName, sdist, solve_within_ceilings,
-    versions_of,
+    IndexFile, PipSolver, PipTask, Solved, Unbuilt, Uv, Versions, WheelName, sdist,
+    solve_within_ceilings, versions_of,
 };
 use crate::lockfile::Package;
 use crate::packages::{BuildEnv, compiler};
 use crate::util::error::Failure;
+use crate::util::parallel;
 
 /// A task, and what is needed to lock its answer.
 #[derive(Clone)]
@@ -71,15 +72,8 @@ pub fn resolve(env: BuildEnv, request: &PipRequest) -> Result<PipResolution> {
         task.sdists = answer.sdists;
         let built_before = built.len();
         let mut resolution = PipResolution::default();
+        let prepared = prepare_sdists(env, request, &chosen, &versions)?;
         for (name, Pinned { version, supply }) in chosen {
-            let prepare = |file: IndexFile| {
-                let sdist = Sdist {
-                    package: file.package(env.sources, name.as_ref(), &version.to_string())?,
-                    uploaded: file.uploaded,
-                    beside: &versions,
-                };
-                sdist_tools::prepare(env, request, sdist)
-            };
             let package = match supply {
                 Supply::StandIn => {
                     resolution.stand_ins.push(name.to_string());
@@ -93,9 +87,9 @@ pub fn resolve(env: BuildEnv, request: &PipRequest) -> Result<PipResolution> {
                         .clone()
                 }
                 Supply::Wheels(wheels) => best_wheel(env, request, &name, wheels)?,
-                Supply::Sdist(file) => prepare(file)?,
-                Supply::UnreadSdist(file) => {
-                    let package = prepare(file)?;
+                Supply::Sdist(_) => prepared[&name].clone(),
+                Supply::UnreadSdist(_) => {
+                    let package = prepared[&name].clone();
                     let wheel =
                         local_wheel(env, &package).with_context(|| Unbuilt(name.clone()))?;
                     task.built_wheels.push(wheel);
@@ -109,6 +103,30 @@ pub fn resolve(env: BuildEnv, request: &PipRequest) -> Result<PipResolution> {
             return Ok(resolution);
         }
     }
+}
+
+/// Each sdist among the chosen versions, with the tools that build it.
+fn prepare_sdists(
+    env: BuildEnv,
+    request: &PipRequest,
+    chosen: &BTreeMap<PackageName, Pinned>,
+    versions: &Versions,
+) -> Result<BTreeMap<PackageName, Package>> {
+    let mut sdists = Vec::new();
+    for (name, Pinned { version, supply }) in chosen {
+        if let Supply::Sdist(file) | Supply::UnreadSdist(file) = supply {
+            sdists.push((name, version, file));
+        }
+    }
+    let prepared = parallel::map(&sdists, parallel::cores(), |&(name, version, file)| {
+        let sdist = Sdist {
+            package: file.package(env.sources, name.as_ref(), &version.to_string())?,
+            uploaded: file.uploaded,
+            beside: versions,
+        };
+        Ok((name.clone(), sdist_tools::prepare(env, request, sdist)?))
+    });
+    Ok(prepared?.into_iter().collect())
 }
 
 fn first_task(env: BuildEnv, request: &PipRequest) -> Result<PipTask> {
