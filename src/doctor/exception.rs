@@ -9,12 +9,11 @@ use serde::Deserialize;
 use super::wording::quote;
 use super::{Severity, explain_text};
 use crate::knowledge;
+use crate::knowledge::KERAS_3;
 use crate::remedy::{Edit, Fault, Line, Remedy};
 use crate::util::image_paths::APP;
 use crate::util::names::known;
 
-/// The first release whose `tf.keras` is Keras 3.
-const KERAS_3: [u64; 2] = [2, 16];
 /// Errors that a change in a package can cause in the user's own code.
 const CAUSED_BY_VERSIONS: [&str; 4] = ["TypeError", "ValueError", "AttributeError", "ImportError"];
 
@@ -208,7 +207,7 @@ impl Exception {
             && range.is_none_or(|range| range.contains(&last_of_keras_2));
         let mut remedies = Vec::from_iter(range.map(Remedy::tensorflow));
         if is_keras_2 && name.split('.').any(|part| part == "keras") {
-            remedies = vec![Remedy::tensorflow("<2.16")];
+            remedies = vec![Remedy::before_keras_3()];
             if name.starts_with("tensorflow.") {
                 remedies.insert(0, Remedy::legacy_keras());
             }

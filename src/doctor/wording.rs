@@ -4,7 +4,7 @@ use lazy_regex::regex;
 use regex::Captures;
 
 use crate::knowledge::{is_public, package_of_module, releases_with};
-use crate::remedy::{Edit, Remedy};
+use crate::remedy::{BEFORE_KERAS_3, Edit, Remedy};
 use crate::util::text::{list, redact};
 
 /// Characters that are kept of what a log says.
@@ -49,7 +49,7 @@ pub fn fill_remedy(remedy: &Remedy, matches: &[Vec<String>]) -> Option<Remedy> {
             let known = name.and_then(|name| releases_with(name).next());
             Some(Edit::Set(
                 *setting,
-                known.map_or("<2.16".into(), ToString::to_string),
+                known.map_or(BEFORE_KERAS_3.into(), ToString::to_string),
             ))
         }
         Edit::AddAptWith(file) => Some(Edit::AddAptWith(fill(file, matches))),

@@ -6,9 +6,9 @@ use jiff::civil::Date;
 use pep440_rs::Version;
 
 use super::signs::{Sighting, sightings};
-use super::stack::KERAS_3;
 use super::{Drafter, history};
 use crate::compat::{Release, allows};
+use crate::knowledge::KERAS_3;
 use crate::project::{FileKind, is_aside};
 use crate::util::version::minor_of;
 

@@ -9,12 +9,11 @@ use super::Drafter;
 use super::outline::Outline;
 use super::signs::{Sighting, sightings, used};
 use crate::compat::{Release, allows, choices};
+use crate::knowledge::KERAS_3;
 use crate::project::{Change, exact_version, is_aside, tensorflow_in_readme};
 use crate::util::version::{Dotted, minor_of};
 use crate::util::{events, markers};
 
-/// The first release whose `tf.keras` is Keras 3.
-pub(super) const KERAS_3: [u64; 2] = [2, 16];
 /// A lower bound before this one was written well before Keras 3.
 const LONG_BEFORE_KERAS_3: [u64; 2] = [2, 10];
 

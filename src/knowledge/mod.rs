@@ -14,6 +14,9 @@ pub use signs::{is_under, releases_with, signs, spellings};
 
 use crate::util::names::within;
 
+/// The first TensorFlow whose `tf.keras` is Keras 3.
+pub const KERAS_3: [u64; 2] = [2, 16];
+
 static KNOWN: LazyLock<Known> = LazyLock::new(|| {
     toml::from_str(include_str!("packages.toml")).expect("packages.toml is valid")
 });

@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 
 pub use fault::{Fault, Line};
 
+/// The releases whose own `tf.keras` is Keras 2.
+pub const BEFORE_KERAS_3: &str = "<2.16";
+
 /// Edits that work only together.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Remedy(pub Vec<Edit>);
@@ -93,6 +96,10 @@ impl Remedy {
             Edit::AddPip("tf-keras".into()),
             Edit::SetEnv("TF_USE_LEGACY_KERAS".into(), "1".into()),
         ])
+    }
+
+    pub fn before_keras_3() -> Self {
+        Self::tensorflow(BEFORE_KERAS_3)
     }
 
     pub fn tensorflow(range: impl ToString) -> Self {

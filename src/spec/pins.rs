@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use super::values::CondaPackage;
 use super::{Index, Spec, WebUrl};
 use crate::project::{Reader, Role};
-use crate::util::names::normalise;
+use crate::util::names::{normalise, removal};
 use crate::util::text::list;
 
 impl Spec {
@@ -26,9 +26,7 @@ impl Spec {
             reader.add(line.get_ref(), Role::Override, &self.place(line))?;
         }
         for name in &pip.exclude {
-            // An override whose marker never holds removes the package.
-            let line = format!("{name}; sys_platform == 'none'");
-            reader.add(&line, Role::Override, &self.place(name))?;
+            reader.add(&removal(name), Role::Override, &self.place(name))?;
         }
         let pins = reader.finish(pip.packages.iter().map(|pin| self.given(pin)).collect());
         let offered = &pins.project.extras;

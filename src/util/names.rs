@@ -42,3 +42,8 @@ pub fn within(name: PackageName, range: impl Into<VersionSpecifiers>) -> Require
 pub fn exactly(name: PackageName, version: Version) -> Requirement {
     within(name, VersionSpecifier::equals_version(version))
 }
+
+/// The text of an override that removes a package, since its marker never holds.
+pub fn removal(name: impl std::fmt::Display) -> String {
+    format!("{name}; sys_platform == 'none'")
+}

@@ -135,7 +135,7 @@ fn guesses(state: &State, fault: &Fault) -> Vec<Remedy> {
     let is_keras = |name: &PackageName| is_framework(name) && name.as_ref().ends_with("keras");
     let keras = state.version_of("keras");
     if involved().any(is_keras) && keras.is_some_and(|version| version.release()[0] >= 3) {
-        guesses.extend([Remedy::legacy_keras(), Remedy::tensorflow("<2.16")]);
+        guesses.extend([Remedy::legacy_keras(), Remedy::before_keras_3()]);
     }
     guesses
 }

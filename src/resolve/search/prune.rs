@@ -9,7 +9,7 @@ use pep508_rs::PackageName;
 use super::attempt::Attempt;
 use crate::compat::Choice;
 use crate::packages::pypi::Conflict;
-use crate::util::names::known;
+use crate::util::names::{known, removal};
 use crate::util::parallel;
 use crate::util::version::{Dotted, minor_of};
 
@@ -116,10 +116,8 @@ fn newest_release(
         }
         task.requirements.push(need);
     }
-    // An override whose marker never holds removes the dependency.
     for other in table.distributions.iter().filter(|it| *it != "tensorflow") {
-        task.overrides
-            .push(format!("{other}; sys_platform == 'none'").parse()?);
+        task.overrides.push(removal(other).parse()?);
     }
     // The solver takes an older release sooner than one that needs an sdist. So it is asked again
     // for a newer one, until there is none.
