@@ -115,8 +115,8 @@ fn slow_plain_docker_builds_the_rendered_context_and_text_stays_text() {
 }
 
 #[test]
-#[ignore = "needs the package registries, the sandbox and Docker"]
-fn one_lock_gives_one_digest_in_both_runtimes_on_python_3_10() {
+#[ignore = "needs the package registries, the sandbox and Docker, and takes minutes"]
+fn slow_one_lock_gives_one_digest_in_both_runtimes_on_python_3_10() {
     let spec = "[stack]\ntensorflow = 2.15\npython = 3.10\ncuda = 'none'\n[pip]\npackages = ['docopt']\n[app]\nsource = '.'\n";
     let (first, second) = (Project::new(spec), Project::new(spec));
     let digest = first

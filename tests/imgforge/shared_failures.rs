@@ -31,9 +31,9 @@ fn a_failing_apt_install_runs_once() {
         let base = lock["base"].as_table_mut().unwrap();
         base.insert("apt".into(), vec![broken].into());
     });
-    let failed = project.run("build --locked -j 4").exits(1);
+    let failed = project.run("build --locked -j 4 --verbose").exits(1);
     assert_eq!(
-        failed.stderr.matches("apt packages ...").count(),
+        failed.stderr.matches("run in the ").count(),
         1,
         "{}",
         failed.stderr
