@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
+use lazy_regex::regex;
 use serde_json::{Value, json};
 
 use super::{JobRequest, literal, memory, nodes, pruned};
@@ -53,16 +54,19 @@ pub(super) fn of(
 
 fn pod_of_spec(run: &JobRequest, spec: &Spec, table: &CompatTable, given: &Value) -> Result<Value> {
     let job = &spec.job;
-    let cards = spec.target.gpus.iter();
-    let capabilities: BTreeSet<_> = cards
-        .filter_map(|card| table.capability(card.get_ref()))
-        .collect();
+    let names = spec.target.gpus.iter().map(|card| card.get_ref().as_str());
+    let cards = names.filter_map(|name| Some((name, table.capability(name)?)));
+    let capabilities = BTreeSet::from_iter(cards.clone().map(|(_, capability)| capability));
     // A machine that the spec or the template names has its own cards.
     let mut selected = given["nodeSelector"].as_object().into_iter().flatten();
     let is_chosen = job.machine.is_some()
         || selected.any(|(label, _)| label == INSTANCE_TYPE || nodes::names_card(label));
     let chooses_card = run.gpus > 0 && !capabilities.is_empty() && !is_chosen;
-    let by_card = chooses_card.then(|| nodes::selector(&capabilities));
+    // GKE Autopilot refuses the labels of other clusters, and needs one card by name. An image in
+    // one of Google's registries is taken to be for GKE.
+    let is_for_gke = regex!(r"^([\w.-]+\.pkg\.dev|(\w+\.)?gcr\.io)/").is_match(&run.image);
+    let on_gke = nodes::on_gke(cards).filter(|_| chooses_card && is_for_gke);
+    let by_card = (chooses_card && on_gke.is_none()).then(|| nodes::selector(&capabilities));
     // A request of ours could lie above the template's limit, or a limit below its request.
     let resources = &given["containers"][0]["resources"];
     let is_open =
@@ -90,7 +94,7 @@ fn pod_of_spec(run: &JobRequest, spec: &Spec, table: &CompatTable, given: &Value
     Ok(pruned(json!({
         "spec": {
             "serviceAccountName": job.identity,
-            "nodeSelector": { INSTANCE_TYPE: job.machine },
+            "nodeSelector": { INSTANCE_TYPE: job.machine, nodes::GKE_LABEL: on_gke },
             "affinity": { "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": by_card } },
             "volumes": volumes,
             "containers": [{

@@ -221,11 +221,7 @@ fn pruned(mut value: Value) -> Value {
 /// The entry of `cards` for the first of the spec's GPUs that has one. With no GPUs in the spec,
 /// the first entry.
 fn card<'a, T>(spec: &Spec, cards: &'a [(&str, T)]) -> Option<&'a T> {
-    let is_named = |name: &str, card: &str| {
-        name.split(|c: char| !c.is_ascii_alphanumeric())
-            .any(|word| word.eq_ignore_ascii_case(card))
-    };
-    let entry_for = |name: &str| cards.iter().find(|(card, _)| is_named(name, card));
+    let entry_for = |name: &str| cards.iter().find(|(card, _)| has_words_of(name, card));
     let gpus = &spec.target.gpus;
     let (_, entry) = if gpus.is_empty() {
         cards.first()?
@@ -233,6 +229,13 @@ fn card<'a, T>(spec: &Spec, cards: &'a [(&str, T)]) -> Option<&'a T> {
         gpus.iter().find_map(|name| entry_for(name.get_ref()))?
     };
     Some(entry)
+}
+
+/// Whether a name such as `A100-SXM4-80GB` has each word of one such as `a100-80gb`.
+fn has_words_of(name: &str, card: &str) -> bool {
+    let words = || name.split(|letter: char| !letter.is_ascii_alphanumeric());
+    card.split('-')
+        .all(|wanted| words().any(|word| word.eq_ignore_ascii_case(wanted)))
 }
 
 fn lacks(key: &str, example: &str) -> Failure {

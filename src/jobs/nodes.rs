@@ -5,11 +5,15 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::has_words_of;
 use crate::util::version::Dotted;
 
 /// NVIDIA's GPU Feature Discovery sets these two.
 const MAJOR: &str = "nvidia.com/gpu.compute.major";
 const MINOR: &str = "nvidia.com/gpu.compute.minor";
+
+pub const GKE_LABEL: &str = "cloud.google.com/gke-accelerator";
+const GKE_CLASS: &str = "cloud.google.com/compute-class";
 
 /// A label's values for each compute capability.
 type Names = &'static [(&'static str, &'static [&'static str])];
@@ -44,14 +48,33 @@ const AWS: Names = &[
     ("10.0", &["b200"]),
 ];
 const BY_NAME: [(&str, Names); 3] = [
-    ("cloud.google.com/gke-accelerator", GKE),
+    (GKE_LABEL, GKE),
     ("karpenter.k8s.aws/instance-gpu-name", AWS),
     ("eks.amazonaws.com/instance-gpu-name", AWS),
 ];
 
 pub fn names_card(label: &str) -> bool {
     label.starts_with("nvidia.com/gpu.") && label != "nvidia.com/gpu.present"
+        || label == GKE_CLASS
         || BY_NAME.iter().any(|(key, _)| *key == label)
+}
+
+/// GKE's name for the first of these cards that it has. Each card comes with its capability.
+pub fn on_gke<'a>(mut cards: impl Iterator<Item = (&'a str, Dotted)>) -> Option<&'static str> {
+    cards.find_map(|(typed, capability)| {
+        let (_, names) = GKE.iter().find(|(own, _)| *own == capability.to_string())?;
+        let model = |name: &'static str| {
+            name.trim_start_matches("nvidia-")
+                .trim_start_matches("tesla-")
+        };
+        let first_word = |name: &'static str| model(name).split('-').next().unwrap_or_default();
+        // The later names are the more particular ones.
+        let exact = names.iter().rfind(|name| has_words_of(typed, model(name)));
+        let of_model = names
+            .iter()
+            .find(|name| has_words_of(typed, first_word(name)));
+        exact.or(of_model).or(names.first()).copied()
+    })
 }
 
 /// A NodeSelector, of which any one term must hold. The last takes a node that has none of the

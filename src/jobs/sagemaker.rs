@@ -7,12 +7,13 @@ use super::{JobRequest, card, lacks, pruned};
 use crate::spec::Spec;
 
 /// The smallest instance that has each card.
-const CARDS: [(&str, &str); 7] = [
+const CARDS: [(&str, &str); 8] = [
     ("T4", "ml.g4dn.xlarge"),
     ("A10G", "ml.g5.xlarge"),
     ("L4", "ml.g6.xlarge"),
     ("L40S", "ml.g6e.xlarge"),
     ("V100", "ml.p3.2xlarge"),
+    ("A100-80GB", "ml.p4de.24xlarge"),
     ("A100", "ml.p4d.24xlarge"),
     ("H100", "ml.p5.48xlarge"),
 ];

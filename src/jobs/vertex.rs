@@ -43,8 +43,7 @@ const fn built_in(
     }
 }
 
-/// `target.gpus` chooses among those whose name is one word. Of two families that fit a machine, the
-/// first holds.
+/// Of two entries that fit a card's name or a machine, the first holds.
 #[rustfmt::skip]
 const CARDS: [(&str, Card); 12] = [
     ("T4", on_n1("NVIDIA_TESLA_T4", N1_UP_TO_4)),
@@ -52,9 +51,9 @@ const CARDS: [(&str, Card); 12] = [
     ("P4", on_n1("NVIDIA_TESLA_P4", N1_UP_TO_4)),
     ("V100", on_n1("NVIDIA_TESLA_V100", &[(1, "n1-standard-8"), (2, "n1-standard-8"), (4, "n1-standard-8"), (8, "n1-standard-8")])),
     ("L4", built_in("NVIDIA_L4", "g2-", &[(1, "g2-standard-12"), (2, "g2-standard-24"), (4, "g2-standard-48"), (8, "g2-standard-96")])),
-    ("A100-80GB", built_in("NVIDIA_A100_80GB", "a2-ultragpu", &[])),
+    ("A100-80GB", built_in("NVIDIA_A100_80GB", "a2-ultragpu", &[(1, "a2-ultragpu-1g"), (2, "a2-ultragpu-2g"), (4, "a2-ultragpu-4g"), (8, "a2-ultragpu-8g")])),
     ("A100", built_in("NVIDIA_TESLA_A100", "a2-", &[(1, "a2-highgpu-1g"), (2, "a2-highgpu-2g"), (4, "a2-highgpu-4g"), (8, "a2-highgpu-8g"), (16, "a2-megagpu-16g")])),
-    ("H100-Mega", built_in("NVIDIA_H100_MEGA_80GB", "a3-megagpu", &[])),
+    ("H100-Mega", built_in("NVIDIA_H100_MEGA_80GB", "a3-megagpu", &[(8, "a3-megagpu-8g")])),
     ("H200", built_in("NVIDIA_H200_141GB", "a3-ultragpu", &[(8, "a3-ultragpu-8g")])),
     ("H100", built_in("NVIDIA_H100_80GB", "a3-", &[(1, "a3-highgpu-1g"), (2, "a3-highgpu-2g"), (4, "a3-highgpu-4g"), (8, "a3-highgpu-8g")])),
     ("B200", built_in("NVIDIA_B200", "a4-", &[(8, "a4-highgpu-8g")])),

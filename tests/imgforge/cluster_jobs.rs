@@ -219,3 +219,40 @@ fn vertex_gets_only_machines_that_it_has() {
         job("vertex", gpus, lines, None).exits(2).says(words);
     }
 }
+
+#[test]
+fn a_card_s_size_chooses_among_the_clouds_machines() {
+    let machine = |gpus| {
+        job("vertex", gpus, "", None).ok().json()["jobSpec"]["workerPoolSpecs"][0]["machineSpec"]["machineType"].take()
+    };
+    assert_eq!(
+        ["'A100'", "'A100-80GB'", "'A100-SXM4-80GB'"].map(machine),
+        ["a2-highgpu-1g", "a2-ultragpu-1g", "a2-ultragpu-1g"]
+    );
+}
+
+#[test]
+fn an_image_in_google_s_registry_gets_only_the_selector_that_autopilot_takes() {
+    for (card, label) in [
+        ("T4", "nvidia-tesla-t4"),
+        ("A100", "nvidia-tesla-a100"),
+        ("A100-80GB", "nvidia-a100-80gb"),
+        ("H100", "nvidia-h100-80gb"),
+        ("H200", "nvidia-h200-141gb"),
+    ] {
+        let project = Project::new(&format!(
+            "{GPU}[target]\nplatform = 'kubernetes'\ngpus = ['{card}']\n"
+        ));
+        let image = format!("us-docker.pkg.dev/a/b/c@sha256:{}", "ab".repeat(32));
+        let job = project
+            .run(&format!("job --json --offline --image {image}"))
+            .ok()
+            .json();
+        let pod = &job["spec"]["template"]["spec"];
+        assert_eq!(
+            pod["nodeSelector"],
+            json!({ "cloud.google.com/gke-accelerator": label })
+        );
+        assert!(pod["affinity"].is_null());
+    }
+}
