@@ -256,10 +256,10 @@ impl Runtime for Containers {
         request.log("the engine");
         let engine = &self.made.engine;
         let mut inputs = request.inputs.clone();
-        if let Some(driver) = request.driver.filter(|driver| driver.named) {
+        if let Some(driver) = request.driver.filter(|driver| engine.needs_copy_of(driver)) {
             driver.copy_into(&mut inputs)?;
         }
-        let body = describe(request, self.image(request.layers)?, engine.is_podman);
+        let body = describe(request, self.image(request.layers)?, engine);
         let created = engine
             .tokio
             .block_on(engine.docker.create_container(None, body));

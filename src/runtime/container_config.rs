@@ -4,9 +4,10 @@ use bollard::models::{
     self, ContainerCreateBody, DeviceMapping, DeviceRequest, HostConfig, PortBinding,
 };
 
-use super::RunRequest;
+use super::{Engine, RunRequest};
 
-pub fn describe(request: &RunRequest, image: String, is_podman: bool) -> ContainerCreateBody {
+pub fn describe(request: &RunRequest, image: String, engine: &Engine) -> ContainerCreateBody {
+    let is_podman = engine.is_podman;
     let mounts = request.mounts.iter().map(|mount| models::Mount {
         typ: Some(models::MountType::BIND),
         source: Some(mount.host.display().to_string()),
@@ -23,7 +24,7 @@ pub fn describe(request: &RunRequest, image: String, is_podman: bool) -> Contain
     });
     let devices = request
         .driver
-        .filter(|driver| driver.named)
+        .filter(|driver| engine.needs_copy_of(driver))
         .into_iter()
         .flat_map(|driver| &driver.devices);
     let devices = devices
@@ -61,7 +62,7 @@ pub fn describe(request: &RunRequest, image: String, is_podman: bool) -> Contain
             port_bindings: Some(ports.collect()),
             device_requests: request
                 .driver
-                .filter(|driver| !driver.named)
+                .filter(|driver| !engine.needs_copy_of(driver))
                 .map(|_| vec![all_gpus(is_podman)]),
             devices: Some(devices.collect()),
             // The sandbox lacks these, and a package's script takes another way without them.

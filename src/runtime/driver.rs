@@ -79,22 +79,24 @@ impl Driver {
         .any(|start| soname.starts_with(start))
     }
 
-    /// The libraries as files, for a runtime that cannot mount them.
+    /// The libraries as files, for a runtime that cannot mount them. A file's further names are
+    /// links, since the loader would take a copy for a second driver.
     pub(super) fn copy_into(&self, inputs: &mut FileTree) -> Result<()> {
+        let mut first_names = BTreeMap::new();
         for (name, path) in &self.libraries {
-            let size = fs_err::metadata(path)?.len();
-            let data = Data::Host {
-                path: path.clone(),
-                size,
-                modified: None,
-            };
-            inputs.insert(
-                &format!("{DRIVER_FOLDER}/{name}"),
-                Node::File {
+            let first_name = *first_names.entry(path).or_insert(name);
+            let node = match first_name == name {
+                true => Node::File {
                     access: Access::PROGRAM,
-                    data,
+                    data: Data::Host {
+                        path: path.clone(),
+                        size: fs_err::metadata(path)?.len(),
+                        modified: None,
+                    },
                 },
-            )?;
+                false => Node::Symlink(first_name.clone()),
+            };
+            inputs.insert(&format!("{DRIVER_FOLDER}/{name}"), node)?;
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use bollard::query_parameters::{ImportImageOptions, RemoveImageOptions};
 use futures_util::TryStreamExt;
 use tokio_util::io::ReaderStream;
 
+use super::Driver;
 use super::socket::{EngineChoice, Socket};
 use crate::layer::{Compression, Layer, Packing};
 use crate::oci::{Format, Image, Reference, read_archive, write_docker_archive};
@@ -83,6 +84,12 @@ impl Engine {
     pub(super) fn is_old_docker(&self) -> bool {
         let version = Dotted::leading(&self.version);
         !self.is_podman && version.is_ok_and(|version| version.parts()[0] < MODERN_DOCKER)
+    }
+
+    /// Whether imgforge must give a container the driver's files and devices itself. Podman before
+    /// 5.4 accepts a request for a GPU, and drops it.
+    pub(super) fn needs_copy_of(&self, driver: &Driver) -> bool {
+        driver.named || self.is_podman && drops_gpu_request(&self.version)
     }
 
     /// The ID of an image, if the engine has it.
@@ -228,3 +235,13 @@ struct EngineImage<'a> {
 }
 
 key_inputs!(EngineImage<'_> => Image, version 1, |it| it.id);
+
+fn drops_gpu_request(podman: &str) -> bool {
+    Dotted::leading(podman).is_ok_and(|version| version < Dotted::new(5, 4))
+}
+
+#[test]
+fn podman_takes_a_request_for_a_gpu_from_5_4() {
+    let dropped = ["4.9.3", "5.3.2", "5.4.0", "5.10.1-dev"].map(drops_gpu_request);
+    assert_eq!(dropped, [true, true, false, false]);
+}
