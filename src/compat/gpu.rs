@@ -3,9 +3,10 @@
 use std::fmt;
 
 use anyhow::{Context, Result};
+use pep440_rs::Version;
 use serde::{Deserialize, Serialize};
 
-use super::CompatTable;
+use super::{CompatTable, Series};
 use crate::util::text::nearest;
 use crate::util::version::Dotted;
 
@@ -122,6 +123,21 @@ impl CompatTable {
             typed.pop();
         }
         None
+    }
+
+    /// Whether a build has code for a card, and no rule keeps it or its cuDNN from that card.
+    pub fn claims(
+        &self,
+        series: &Series,
+        tensorflow: &Version,
+        cudnn: Option<&Dotted>,
+        card: &Dotted,
+    ) -> bool {
+        let mut rules = self.rules.iter().filter(|rule| rule.applies_to(tensorflow));
+        let is_refused = rules.any(|rule| {
+            rule.refuses_gpu(series, card) || cudnn.is_some_and(|it| rule.refuses_cudnn(card, it))
+        });
+        !is_refused && Fit::of(&series.gpu_targets, card) != Fit::None
     }
 
     pub fn nearest_card(&self, name: &str) -> Option<&str> {

@@ -242,7 +242,12 @@ fn why<'a>(
         Line::Gpu(index) => problem
             .rules(release, false)
             .find(|rule| rule.refuses_gpu(series, &wants.gpus[index].value.1))
-            .or_else(|| problem.against_cudnn(release, index, gpu.as_ref()?.cudnn)),
+            .or_else(|| {
+                // Where the wheel has no code for the card, another cuDNN would not help.
+                let has_code =
+                    Fit::of(&series.gpu_targets, &wants.gpus[index].value.1) != Fit::None;
+                problem.against_cudnn(release, index, gpu.filter(|_| has_code)?.cudnn)
+            }),
         _ => None,
     };
     let text = match (line, gpu, rule) {

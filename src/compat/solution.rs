@@ -158,8 +158,23 @@ impl Problem<'_> {
         );
         let oldest = format!("the oldest that runs CUDA {} on these cards", cuda.version);
         add("driver", &format!(">= {}", cuda.min_driver), oldest);
-        let targets = list(&series.gpu_targets);
-        add("gpus", &targets, "the code that the wheel holds".into());
+        let (usable, refused): (Vec<_>, Vec<_>) = series.gpu_targets.iter().partition(|target| {
+            self.table.claims(
+                series,
+                &release.version,
+                Some(&cuda.cudnn),
+                &target.capability,
+            )
+        });
+        let mut held = "the code that the wheel holds".to_owned();
+        if !refused.is_empty() {
+            held += &format!(
+                "; for {}, name your card in target.gpus, since cuDNN {} lacks them",
+                list(refused),
+                cuda.cudnn
+            );
+        }
+        add("gpus", &list(usable), held);
         reasons
     }
 

@@ -82,7 +82,7 @@ pub struct Toolkit {
     pub sonames: BTreeMap<String, String>,
     #[serde(default)]
     pub conda: bool,
-    /// The wheel that brings ptxas when the rest comes from conda, whose `cudatoolkit` has none.
+    /// The wheel that brings ptxas, in place of the one in `wheels`. conda's `cudatoolkit` has none.
     pub ptxas: Option<String>,
     #[serde(default)]
     pub wheels: BTreeMap<String, Dotted>,

@@ -1,8 +1,10 @@
 //! NVIDIA's wheels for a stack. A version that the spec gives is required. Otherwise the one that
-//! TensorFlow was built with is only preferred, so that torch or jax can raise it.
+//! TensorFlow was built with is only preferred, so that torch or jax can raise it. ptxas is
+//! always only preferred, at the table's version.
 
 use anyhow::{Context, Result};
-use pep508_rs::{PackageName, Requirement};
+use pep440_rs::Version;
+use pep508_rs::{PackageName, Requirement, VersionOrUrl};
 
 use super::attempt::Attempt;
 use crate::compat::{Cuda, CudaFrom};
@@ -15,11 +17,11 @@ pub fn add_wheels(attempt: &Attempt, task: &mut PipTask) -> Result<()> {
     };
     let toolkit = attempt.search.table.toolkit(&cuda.version);
     let toolkit = toolkit.context("the compatibility table lacks the stack's toolkit")?;
+    let ptxas: Option<Requirement> = toolkit.ptxas.as_deref().map(str::parse).transpose()?;
     match cuda.from {
         CudaFrom::Base => {}
         CudaFrom::Conda => {
-            if let Some(ptxas) = toolkit.ptxas.as_ref().filter(|_| cuda.needs.xla_tools) {
-                let ptxas: Requirement = ptxas.parse()?;
+            if let Some(ptxas) = ptxas.filter(|_| cuda.needs.xla_tools) {
                 // Its wheel was uploaded later than most of the releases that need it.
                 task.cutoffs.exempt_from_all.insert(ptxas.name.clone());
                 task.requirements.push(ptxas);
@@ -28,12 +30,16 @@ pub fn add_wheels(attempt: &Attempt, task: &mut PipTask) -> Result<()> {
         CudaFrom::Pip => {
             for (part, version) in &toolkit.wheels {
                 let (name, version) = (wheel(cuda, part), version.as_release());
-                task.requirements
-                    .push(match attempt.search.spec.stack.cuda {
-                        Some(_) => exactly(name.clone(), version.clone()),
-                        None => any_version(name.clone()),
-                    });
-                task.prefer(name, version);
+                let later = ptxas
+                    .as_ref()
+                    .filter(|it| it.name == name)
+                    .and_then(pinned_version);
+                let is_given = attempt.search.spec.stack.cuda.is_some() && later.is_none();
+                task.requirements.push(match is_given {
+                    true => exactly(name.clone(), version.clone()),
+                    false => any_version(name.clone()),
+                });
+                task.prefer(name, later.unwrap_or(version));
             }
             add_cudnn(attempt, cuda, task)?;
             for line in &attempt.solution.series.extra_wheels {
@@ -68,6 +74,13 @@ fn add_cudnn(attempt: &Attempt, cuda: &Cuda, task: &mut PipTask) -> Result<()> {
         task.prefer(name, version);
     }
     Ok(())
+}
+
+fn pinned_version(pin: &Requirement) -> Option<Version> {
+    match pin.version_or_url.as_ref()? {
+        VersionOrUrl::VersionSpecifier(range) => Some(range.first()?.version().clone()),
+        VersionOrUrl::Url(_) => None,
+    }
 }
 
 fn wheel(cuda: &Cuda, part: &str) -> PackageName {
