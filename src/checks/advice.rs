@@ -9,8 +9,15 @@ pub type CompleteEdit<'a> = Box<dyn Fn(&Edit) -> Option<Edit> + 'a>;
 /// Faults in code that has not run get no more warnings than this.
 const MAX_WARNINGS: usize = 10;
 
-/// Adds the next step to a failure's detail, and gives a warning for each fault that is not fatal.
-pub fn advise(check: &mut Check, complete_edit: &CompleteEdit) -> Vec<String> {
+/// Adds the next step to each failure's detail, and gives a warning for each fault that is not fatal.
+pub fn advise(checks: &mut [Check], complete_edit: &CompleteEdit) -> Vec<String> {
+    let advised = checks
+        .iter_mut()
+        .map(|check| advise_on(check, complete_edit));
+    advised.flatten().collect()
+}
+
+fn advise_on(check: &mut Check, complete_edit: &CompleteEdit) -> Vec<String> {
     let complete = |remedy: &Remedy| {
         let mut edits = Vec::new();
         for edit in &remedy.0 {
@@ -30,10 +37,10 @@ pub fn advise(check: &mut Check, complete_edit: &CompleteEdit) -> Vec<String> {
         .iter()
         .find_map(|fault| fault.remedies.first())
         .cloned();
-    let mut steps = Vec::from_iter(fatal.iter().filter_map(|fault| fault.next_step()));
-    steps.dedup();
-    for step in steps {
-        check.detail += &format!("\n{step}");
+    for step in fatal.iter().filter_map(|fault| fault.next_step()) {
+        if !check.detail.lines().any(|line| line == step) {
+            check.detail += &format!("\n{step}");
+        }
     }
     let warning = |fault: &Fault| {
         let step = fault.next_step().map(|step| format!("; {step}"));

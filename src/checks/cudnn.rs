@@ -71,7 +71,8 @@ impl Cudnn<'_> {
     }
 
     /// From the file's name, its wheel or its header.
-    fn version_of(&self, path: &str) -> Option<Dotted> {
+    pub fn version_of(&self, path: &str) -> Option<Dotted> {
+        let path = &self.installation.rootfs.file(path)?.path;
         let named = Dotted::leading(name_of(path).trim_start_matches("libcudnn.so.")).ok();
         let of_wheel = || Dotted::leading(&self.installation.owners(path).first()?.version).ok();
         let of_header = |name| {

@@ -7,10 +7,13 @@ use super::installation::{Installation, Installed};
 use super::{left_out, libraries};
 use crate::compat::facts::Facts;
 use crate::compat::{CompatTable, Fit, Needs};
-use crate::probe::{Check, ProbeSettings};
+use crate::probe::{Card, Check, ProbeSettings};
 use crate::remedy::{Edit, Fault, Remedy};
 use crate::util::text::list;
 use crate::util::version::Dotted;
+
+/// An image that names no card is rehearsed on those of these that its stack is for.
+const USUAL_CARDS: [&str; 3] = ["T4", "A100", "H100"];
 
 /// What was seen, or the cause and its fix.
 type Outcome = Result<String, String>;
@@ -22,6 +25,8 @@ pub struct Inspection {
     /// What the installed build needs, with the path of each library that it finds. Nothing for a
     /// CPU image.
     pub cuda: Option<Needs>,
+    /// The cards to rehearse on.
+    pub cards: Vec<Card>,
 }
 
 /// `wants_cuda` is nothing where the image does not say.
@@ -131,7 +136,23 @@ pub fn inspect(
     };
     let outcome = cudnn.check(found.cuda.get("cudnn"), &mut inspection.warnings);
     inspection.checks.push(Check::of("cudnn-version", outcome));
-    if !settings.gpus.is_empty() {
+    let cudnn_version = found
+        .cuda
+        .get("cudnn")
+        .and_then(|path| cudnn.version_of(path));
+    let is_claimed = |card: &Card| {
+        table.claims(
+            &series,
+            &facts.version,
+            cudnn_version.as_ref(),
+            &card.capability,
+        )
+    };
+    inspection.cards = cards(table, &settings.gpus);
+    if settings.gpus.is_empty() {
+        inspection.cards = cards(table, &USUAL_CARDS.map(String::from));
+        inspection.cards.retain(is_claimed);
+    } else {
         let outcome = architecture(table, &needs, &settings.gpus);
         inspection
             .checks
@@ -147,6 +168,20 @@ pub fn inspect(
         cuda: Some(needs),
         ..inspection
     })
+}
+
+/// One for each capability.
+fn cards(table: &CompatTable, names: &[String]) -> Vec<Card> {
+    let mut cards: Vec<Card> = Vec::new();
+    for name in names {
+        if let Some(capability) = table.capability(name)
+            && cards.iter().all(|card| card.capability != capability)
+        {
+            let name = name.to_uppercase();
+            cards.push(Card { name, capability });
+        }
+    }
+    cards
 }
 
 fn architecture(table: &CompatTable, needs: &Needs, gpus: &[String]) -> Outcome {

@@ -59,14 +59,10 @@ pub fn resolve(
         ) else {
             continue;
         };
-        let major = soname.rsplit('.').next().unwrap_or_default();
-        let parts = table.cudnn_parts.get(major).filter(|_| name == "cudnn");
-        for part in parts.into_iter().flatten() {
-            process.open(
-                &format!("libcudnn_{part}.so.{major}"),
-                Some(&library),
-                &mut missing,
-            );
+        if name == "cudnn" {
+            for part in cudnn_parts(installation, table, soname, &library.path) {
+                process.open(&part, Some(&library), &mut missing);
+            }
         }
         found.cuda.insert(name.clone(), library.path.clone());
     }
@@ -115,6 +111,27 @@ pub fn resolve(
         ));
     }
     found
+}
+
+/// The libraries that cuDNN opens: those of its major, and any more that its wheel has brought.
+fn cudnn_parts(
+    installation: &Installation,
+    table: &CompatTable,
+    soname: &str,
+    path: &str,
+) -> BTreeSet<String> {
+    let major = soname.rsplit('.').next().unwrap_or_default();
+    let of_major = table.cudnn_parts.get(major).into_iter().flatten();
+    let mut parts = BTreeSet::from_iter(of_major.map(|part| format!("libcudnn_{part}.so.{major}")));
+    for wheel in installation.owners(path) {
+        let names = wheel.libraries().map(name_of);
+        parts.extend(
+            names
+                .filter(|name| name.starts_with("libcudnn_"))
+                .map(String::from),
+        );
+    }
+    parts
 }
 
 impl Libraries {

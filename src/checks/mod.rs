@@ -1,6 +1,8 @@
 //! The smoke test: static checks on an image's files, then the probe on the CPU, then on the GPU.
 
 mod advice;
+mod cards;
+mod cpu_stage;
 mod cudnn;
 mod elsewhere;
 mod frameworks;
@@ -26,14 +28,13 @@ use crate::compat::CompatTable;
 use crate::images::ImageStore;
 use crate::layer::Rootfs;
 use crate::oci::Image;
-use crate::probe::{
-    self, Candidate, Check, CheckPlan, JOB, ProbeSettings, Report, Stage, Supplies, TRIAL, Trial,
-};
+use crate::probe::{self, Candidate, Check, CheckPlan, ProbeSettings, Report, Stage};
 use crate::runtime::{Driver, GpuRefused, Runtime, Runtimes};
 use crate::spec::Level;
 use crate::util::error::{ErrorKind, cause_of, kind_of};
 use crate::util::platform::Host;
 use crate::util::{events, image_paths};
+use cpu_stage::CpuStage;
 use history::History;
 use installation::Installation;
 use running::{Probe, Results};
@@ -181,13 +182,15 @@ impl Checker<'_> {
             .transpose()?;
         let mut findings = self.static_stage(&installation, carried, request)?;
         if last == Stage::Cpu {
-            self.cpu_stage(candidate, &installation, &mut findings)?;
+            self.cpu_stage(
+                candidate,
+                &installation,
+                request.earlier_pass,
+                &mut findings,
+            )?;
         }
-        for check in &mut findings.checks {
-            findings
-                .warnings
-                .extend(advice::advise(check, &self.complete_edit));
-        }
+        let warnings = advice::advise(&mut findings.checks, &self.complete_edit);
+        findings.warnings.extend(warnings);
         Ok(findings)
     }
 
@@ -208,9 +211,11 @@ impl Checker<'_> {
             mut checks,
             mut warnings,
             cuda,
+            cards,
         } = events::task("smoke test, static stage", None, inspect)?;
         let promised = CheckPlan::new(&settings);
         settings.cuda = cuda;
+        settings.cards = cards;
         for name in &settings.gpus {
             settings.capabilities.extend(
                 self.table
@@ -252,13 +257,20 @@ impl Checker<'_> {
         &self,
         candidate: &Candidate,
         installation: &Installation,
+        earlier_pass: EarlierPass,
         findings: &mut Findings,
     ) -> Result<()> {
         let mut results = match self.runtime()? {
             Ok(runtime) => {
-                let probe = findings.probe(&candidate.image);
-                let supplies = candidate.supplies.as_ref();
-                let ran = run_with_trial(&probe, runtime, &installation.site, supplies)?;
+                let stage = CpuStage {
+                    probe: findings.probe(&candidate.image),
+                    runtime,
+                    store: &self.images.store,
+                    site: &installation.site,
+                    supplies: candidate.supplies.as_ref(),
+                    earlier_pass,
+                };
+                let ran = stage.run()?;
                 findings.warnings.extend(ran.warnings);
                 ran.checks
             }
@@ -335,11 +347,8 @@ impl Checker<'_> {
         self.images.pull_layers(&image.layers)?;
         match findings.probe(image).run(runtime, Some(driver)) {
             Ok(mut results) => {
-                for check in &mut results.checks {
-                    results
-                        .warnings
-                        .extend(advice::advise(check, &self.complete_edit));
-                }
+                let warnings = advice::advise(&mut results.checks, &self.complete_edit);
+                results.warnings.extend(warnings);
                 Ok(Ok(results))
             }
             Err(error) => match cause_of::<GpuRefused>(&error) {
@@ -360,50 +369,6 @@ impl Checker<'_> {
             Err(error) => Err(error),
         }
     }
-}
-
-/// The cpu stage, with the trial of the job beside it in a container of its own.
-fn run_with_trial(
-    probe: &Probe,
-    runtime: &dyn Runtime,
-    site: &str,
-    supplies: Option<&Supplies>,
-) -> Result<Results> {
-    let Some(trial) = Trial::of(probe.settings, probe.image) else {
-        return probe.run(runtime, None);
-    };
-    let skipped = |why: &str| TRIAL.map(|id| Check::not_run(id, why));
-    let job = &probe.settings.job;
-    if job.has_supplies && job.expect.is_some() && supplies.is_none() {
-        let mut results = probe.run(runtime, None)?;
-        results.checks.extend(skipped(
-            "it needs the mounts and variables of the spec, so name the spec in place of the image",
-        ));
-        return Ok(results);
-    }
-    let supplies = &supplies.cloned().unwrap_or_default();
-    let (results, tried) = std::thread::scope(|scope| {
-        let trying = scope.spawn(|| probe.try_job(runtime, trial, site, supplies));
-        (
-            probe.run(runtime, None),
-            trying.join().expect("the trial does not panic"),
-        )
-    });
-    let (mut results, tried) = (results?, tried?);
-    let has_failed =
-        |checks: &[Check], id: &str| checks.iter().any(|it| it.id == id && it.has_failed());
-    // The job could only repeat what these have said more plainly.
-    match ["import", "entry-point"]
-        .into_iter()
-        .find(|id| has_failed(&results.checks, id))
-    {
-        Some(id) if has_failed(&tried.checks, JOB) => {
-            results.checks.extend(skipped(&format!("`{id}` failed")))
-        }
-        _ => results.checks.extend(tried.checks),
-    }
-    results.warnings.extend(tried.warnings);
-    Ok(results)
 }
 
 fn not_run(settings: &ProbeSettings, stage: Stage, why: &str) -> Vec<Check> {

@@ -6,13 +6,14 @@ use anyhow::{Result, ensure};
 use pep440_rs::Version;
 use serde::Deserialize;
 
+use super::cards::Rehearsal;
 use super::trial::{Account, Lookups};
 use crate::doctor::{self, Exception};
 use crate::layer::{Access, FileTree, Node};
 use crate::oci::Image;
 use crate::probe::{
-    self, APP_IMPORTS, Check, CheckPlan, DEFAULT_TIMEOUT, Devices, JOB, ProbeSettings, Stage,
-    Supplies, TRIAL, Trial,
+    self, APP_IMPORTS, CARD_REHEARSAL, Check, CheckPlan, DEFAULT_TIMEOUT, Devices, JOB,
+    ProbeSettings, Stage, Supplies, TRIAL, Trial,
 };
 use crate::remedy::Fault;
 use crate::runtime::{Driver, Mount, RunRequest, Runtime, TimedOut};
@@ -21,22 +22,13 @@ use crate::util::events;
 use crate::util::image_paths::INPUTS;
 use crate::util::text::tail;
 
-/// Empty where the compiler that built imgforge makes no code for x86-64 Linux.
-const STAND_INS: [(&str, &[u8]); 2] = [
-    (
-        "no-gpu",
-        include_bytes!(concat!(env!("OUT_DIR"), "/driver-0.so")),
-    ),
-    (
-        "one-gpu",
-        include_bytes!(concat!(env!("OUT_DIR"), "/driver-1.so")),
-    ),
-];
 /// Starts each line of the probe's results.
 const MARK: &str = "@@imgforge ";
 /// The probe may run this many checks beyond those that must give a result.
 const EXTRA_CHECKS: u32 = 2;
 const STARTING: Duration = Duration::from_secs(20);
+/// The probe gives 90 s to each of a card's seven parts.
+const FOR_EACH_CARD: Duration = Duration::from_secs(7 * 90);
 /// A line for a .pth file, which Python runs as it starts. It does nothing in the probe itself.
 const START_WATCH: &str = "import os, sys; 'IMGFORGE_TRIAL' in os.environ and \
     (sys.path.insert(0, '/.imgforge'), __import__('imgforge_watch.start'), sys.path.pop(0))\n";
@@ -54,6 +46,17 @@ pub struct Results {
     pub checks: Vec<Check>,
     pub devices: Devices,
     pub warnings: Vec<String>,
+    /// Whether the job has stopped for want of a GPU.
+    pub job_wants_gpu: bool,
+    pub rehearsal: Option<Rehearsal>,
+}
+
+impl Results {
+    pub fn has_failed(&self, id: &str) -> bool {
+        self.checks
+            .iter()
+            .any(|check| check.id == id && check.has_failed())
+    }
 }
 
 #[derive(Deserialize)]
@@ -77,6 +80,7 @@ enum Subject {
     Job { detail: Account },
     Lookups { detail: Lookups },
     Devices { detail: Devices },
+    Rehearsal { detail: Rehearsal },
 }
 
 impl Probe<'_> {
@@ -90,7 +94,7 @@ impl Probe<'_> {
         };
         let plan = CheckPlan::new(self.settings);
         let mut required = plan.required(stage);
-        required.retain(|id| !TRIAL.contains(id));
+        required.retain(|id| !TRIAL.contains(id) && *id != CARD_REHEARSAL);
         let mut limit = self.time_for_each() * (required.len() as u32 + EXTRA_CHECKS) + STARTING;
         if stage == Stage::Gpu
             && let Some(seconds) = self.settings.ptx_timeout()
@@ -103,6 +107,22 @@ impl Probe<'_> {
             ..self.request(name)?
         };
         self.collect(runtime, &request, &format!("{name} stage"), required)
+    }
+
+    /// Plays TensorFlow's first work on each simulated card. The inner error says why the
+    /// simulation has given no account.
+    pub fn rehearse(&self, runtime: &dyn Runtime) -> Result<Result<Rehearsal, String>> {
+        let mut request = self.request("cpu")?;
+        request.command.push("--rehearse".into());
+        let rehearsing = FOR_EACH_CARD * self.settings.cards.len() as u32;
+        request.timeout = Some(self.time_for_each() + rehearsing + STARTING);
+        let results = self.collect(runtime, &request, "simulated cards", vec![CARD_REHEARSAL])?;
+        let why = results
+            .checks
+            .first()
+            .and_then(|check| check.detail.lines().next());
+        let why = why.unwrap_or_default().to_owned();
+        Ok(results.rehearsal.ok_or(why))
     }
 
     /// Runs the checks of `TRIAL`. `site` is the image's folder of packages.
@@ -184,11 +204,7 @@ impl Probe<'_> {
             .to_vec();
         if stage == "cpu" {
             command.push(format!("--stand-in={INPUTS}"));
-            for (folder, bytes) in STAND_INS {
-                for name in ["libcuda.so.1", "libnvidia-ml.so.1"] {
-                    inputs.insert(&format!("{INPUTS}/{folder}/{name}"), Node::program(bytes))?;
-                }
-            }
+            inputs.merge(probe::stand_in(INPUTS)?, |path| Some(path.into()))?;
         }
         Ok(RunRequest {
             inputs,
@@ -204,7 +220,10 @@ impl Probe<'_> {
             results.warnings.extend(line.warnings);
             let check = match (line.subject, &self.settings.trial) {
                 (Subject::Check(check), _) => self.with_faults(check, &line.errors, &line.log),
-                (Subject::Job { detail }, Some(trial)) => detail.judge(trial, self.tensorflow),
+                (Subject::Job { detail }, Some(trial)) => {
+                    results.job_wants_gpu = detail.wants_gpu(trial, self.tensorflow);
+                    detail.judge(trial, self.tensorflow)
+                }
                 (Subject::Lookups { detail }, Some(_)) => {
                     let job = results.checks.iter().find(|check| check.id == JOB);
                     let death = job.and_then(|job| job.faults.first());
@@ -212,6 +231,10 @@ impl Probe<'_> {
                 }
                 (Subject::Devices { detail }, _) => {
                     results.devices = detail;
+                    continue;
+                }
+                (Subject::Rehearsal { detail }, _) => {
+                    results.rehearsal = Some(detail);
                     continue;
                 }
                 (_, None) => continue,

@@ -22,6 +22,13 @@ const DRIVER_LIBRARIES: [&str; 4] = [
     "libnvidia-ptxjitcompiler.so.1",
     "libnvidia-nvvm.so.4",
 ];
+/// ldconfig reads these files in the order of their names, and a CUDA base has a `000_cuda.conf`.
+const LOADER_FOLDERS: &str = "/etc/ld.so.conf.d/0000-imgforge.conf";
+/// From 2.33, Debian's glibc looks here for a library that its cache lacks. No cache can list the
+/// parts of the driver that have its version in their names, such as libnvidia-gpucomp.
+const SEARCHED_LAST: &str = "/usr/lib/glibc-hwcaps/x86-64-v2";
+/// TensorFlow 2.4 and 2.5 look for libdevice only where their own build had its toolkit.
+const HOMES_OF_CUDA_11: [&str; 2] = ["/usr/local/cuda-11.0", "/usr/local/cuda-11.2"];
 /// cuDNN 8 and cuBLAS 11 open it by this name.
 const NVRTC: &str = "libnvrtc.so";
 /// cuDNN, NCCL and nvJitLink open `libcuda.so`, which the driver of WSL2 lacks. This one only loads
@@ -87,8 +94,18 @@ impl Executor<'_> {
         paths.extend(bare_names.iter().map(String::as_str));
         let driver_libraries = if has_cuda { &DRIVER_LIBRARIES[..] } else { &[] };
         add_libraries(&mut contents, &base, &paths, driver_libraries)?;
-        if has_cuda {
+        if let Some(cuda) = &lock.stack.cuda {
             add_tools(&mut contents, &base, &paths)?;
+            let mut folders = vec![(SEARCHED_LAST, DRIVER_FOLDER)];
+            if cuda.version.major() == 11 {
+                folders.extend(HOMES_OF_CUDA_11.map(|home| (home, CUDA_HOME)));
+            }
+            for (link, target) in folders {
+                let is_given = paths.iter().any(|path| path.starts_with(link));
+                if base.find(link).is_none() && !is_given {
+                    contents.insert(link, Node::Symlink(target.into()))?;
+                }
+            }
         }
         add_certificates(&mut contents, &base)?;
         landed(&base, contents)
@@ -175,7 +192,7 @@ fn add_libraries(
         .map(|(folder, _)| folder)
         .filter(|folder| seen.insert(*folder));
     contents.insert(
-        "/etc/ld.so.conf.d/imgforge.conf",
+        LOADER_FOLDERS,
         Node::text(
             folders
                 .map(|folder| format!("{folder}\n"))

@@ -6,6 +6,7 @@ use lazy_regex::regex;
 use regex::Captures;
 
 use super::Plan;
+use crate::compat::CudaFrom;
 use crate::oci::RunConfig;
 use crate::util::image_paths::{
     CERTIFICATE_VARIABLES, CERTIFICATES, CUDA_HOME, DRIVER_FOLDER, DRIVER_PROGRAMS, OPS, PYTHON,
@@ -14,6 +15,7 @@ use crate::util::image_paths::{
 
 /// A chain of variables that name each other is followed this far.
 const MAX_DEPTH: usize = 4;
+const REQUIRE_CUDA: &str = "NVIDIA_REQUIRE_CUDA";
 
 impl Plan<'_> {
     pub(super) fn environment(&self, inherited: &RunConfig) -> BTreeMap<String, String> {
@@ -47,6 +49,18 @@ impl Plan<'_> {
         let mut env = BTreeMap::<String, String>::new();
         for (name, value) in defaults.into_iter().chain(pairs) {
             env.insert(name.into(), value.into());
+        }
+        // NVIDIA's runtime refuses a host whose driver is older than the base's CUDA, though the
+        // image may use another. An empty value would make it read CUDA_VERSION.
+        let has_demand = env.contains_key(REQUIRE_CUDA) || env.contains_key("CUDA_VERSION");
+        if let Some(cuda) = &self.lock.stack.cuda
+            && cuda.from != CudaFrom::Base
+            && has_demand
+        {
+            env.insert(
+                REQUIRE_CUDA.into(),
+                format!("cuda>={}.0", cuda.version.major()),
+            );
         }
         for (name, first) in folders {
             let value = env

@@ -166,12 +166,12 @@ pub struct Links<'a> {
     /// The layers of Python packages, where the base may have packages that they replace.
     pub over_base: Vec<LayerKey>,
     pub python: &'a Dotted,
-    pub has_cuda: bool,
+    pub cuda_major: Option<u32>,
     pub aliases: Vec<(&'a String, &'a Version)>,
     pub listed: Vec<LayerKey>,
 }
 
-key_inputs!(Links<'_> => FileTree, version 3, |all| all);
+key_inputs!(Links<'_> => FileTree, version 4, |all| all);
 
 /// One op's library, as the digest of its blob.
 pub struct OpLibrary<'a> {

@@ -325,7 +325,7 @@ impl<'a> Plan<'a> {
                 None => Vec::new(),
             },
             python: &stack.python,
-            has_cuda: stack.cuda.is_some(),
+            cuda_major: stack.cuda.as_ref().map(|cuda| cuda.version.major()),
             aliases: aliases
                 .iter()
                 .map(|name| (name, &stack.tensorflow))

@@ -76,11 +76,11 @@ fn each_kind_of_layer_has_its_literal_key_and_its_needs() {
             "bytecode python f79e079c9804",
             "bytecode tensorflow fbe04905ac23",
             "files op.cc 218251d4e24b",
-            "links 792d780e88ac",
+            "links 755f5fd19fe1",
             "ops b8c9a9ba4953",
-            "run 1 63075f48fc4b",
-            "model 11ceeec4905a",
-            "app da2182e25aaf"
+            "run 1 9ff07d267ee1",
+            "model 523bab226e24",
+            "app e4e6fd5162c1"
         ]
     );
 
@@ -94,4 +94,32 @@ fn each_kind_of_layer_has_its_literal_key_and_its_needs() {
     assert_eq!(needs("links"), ["cudnn", "files op.cc"]);
     assert_eq!(needs("ops"), ["python", "tensorflow"]);
     assert_eq!(needs("run 1").len(), 8);
+}
+
+#[test]
+fn a_base_s_demand_for_a_driver_holds_only_where_its_cuda_is_used() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(
+        folder.path().join("spec.toml"),
+        "stack = { tensorflow = '1.15' }",
+    )
+    .unwrap();
+    let spec = Spec::load(folder.path()).unwrap();
+    let base = crate::oci::RunConfig {
+        env: Some(vec!["NVIDIA_REQUIRE_CUDA=cuda>=12.9".into()]),
+        ..Default::default()
+    };
+    for (from, demand) in [("conda", "cuda>=10.0"), ("base", "cuda>=12.9")] {
+        let cuda = format!(
+            "version = '10.0'
+            cudnn = '7.6'
+            from = '{from}'
+            min-driver = '410.48'
+            needs = {{ cudnn = '7.6', exact-cudnn = false, linked = false, xla-tools = false, gpu-targets = [], libraries = {{}} }}"
+        );
+        let mut lock = lock();
+        lock.stack.cuda = Some(toml::from_str(&cuda).unwrap());
+        let plan = Plan::new(&spec, &lock, Inputs::scan(&spec, &lock, &[]).unwrap()).unwrap();
+        assert_eq!(plan.environment(&base)["NVIDIA_REQUIRE_CUDA"], demand);
+    }
 }

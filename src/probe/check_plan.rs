@@ -27,11 +27,14 @@ pub const APP_IMPORTS: &str = "app-imports";
 /// These run the user's code, so imgforge gives them a container of their own, with no network. An
 /// image's own probe never runs them.
 pub const TRIAL: [&str; 2] = [JOB, APP_IMPORTS];
-const REHEARSAL: &str = "gpu-rehearsal";
+pub const CARD_REHEARSAL: &str = "card-rehearsal";
+const GPU_REHEARSAL: &str = "gpu-rehearsal";
+/// These need the stand-in, which only imgforge brings.
+const REHEARSALS: [&str; 2] = [GPU_REHEARSAL, CARD_REHEARSAL];
 const DEVICE_CREATED: &str = "device-created";
 
 /// In the order in which they are shown.
-const CHECKS: [(&str, Stage, For); 37] = [
+const CHECKS: [(&str, Stage, For); 38] = [
     ("one-tensorflow", Stage::Static, For::All),
     ("libraries", Stage::Static, For::All),
     ("cudnn-version", Stage::Static, For::Cuda),
@@ -58,7 +61,16 @@ const CHECKS: [(&str, Stage, For); 37] = [
     ("import", Stage::Cpu, For::All),
     ("cublas-load", Stage::Cpu, For::Cuda),
     ("cudnn-load", Stage::Cpu, For::Cuda),
-    (REHEARSAL, Stage::Cpu, For::CudaWhere(|needs| !needs.linked)),
+    (
+        GPU_REHEARSAL,
+        Stage::Cpu,
+        For::CudaWhere(|needs| !needs.linked),
+    ),
+    (
+        CARD_REHEARSAL,
+        Stage::Cpu,
+        For::Settings(|own| own.cuda.is_some()),
+    ),
     ("train-step", Stage::Cpu, For::All),
     ("saved-model", Stage::Cpu, For::All),
     ("gcs", Stage::Cpu, For::All),
@@ -226,14 +238,14 @@ impl CheckPlan {
                 ids.push(&result.id);
             }
         }
-        // A real GPU that TensorFlow has taken shows all that the rehearsal would.
-        ids.retain(|id| !(is_settled(id) || *id == REHEARSAL && is_settled(DEVICE_CREATED)));
+        // A real GPU that TensorFlow has taken shows more than a rehearsal would.
+        ids.retain(|id| !(is_settled(id) || REHEARSALS.contains(id) && is_settled(DEVICE_CREATED)));
         ids
     }
 
     /// Whether the probe that an image carries can run a check by itself, as it does in a job.
     pub fn runs_in_image(&self, id: &str) -> bool {
-        self.stage_of(id) != Stage::Static && id != REHEARSAL && !TRIAL.contains(&id)
+        self.stage_of(id) != Stage::Static && !REHEARSALS.contains(&id) && !TRIAL.contains(&id)
     }
 
     /// `results` may come from several runs. One failure outweighs any number of passes.

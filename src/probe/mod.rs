@@ -11,22 +11,25 @@ mod trial;
 use anyhow::Result;
 
 pub use candidate::Candidate;
-pub use check_plan::{APP_IMPORTS, CheckPlan, JOB, Stage, TRIAL};
+pub use check_plan::{APP_IMPORTS, CARD_REHEARSAL, CheckPlan, JOB, Stage, TRIAL};
 pub use reading::read_reports;
 pub use report::{Check, Devices, REPORT_TYPE, Reached, Report, Status, Verdict};
-pub use settings::{DEFAULT_TIMEOUT, FRAMEWORKS, LeftOut, ProbeSettings};
+pub use settings::{Card, DEFAULT_TIMEOUT, FRAMEWORKS, LeftOut, ProbeSettings};
 pub use trial::{Supplies, Trial};
 
 use crate::layer::{FileTree, Node};
 use crate::util::digest::Digest;
 
 pub const SETTINGS: &str = "smoke.json";
+/// These two are empty where the compiler that built imgforge makes no code for x86-64 Linux.
+const DRIVER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/driver.so"));
+const CARD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/card.so"));
 
 macro_rules! embed {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../templates/probe/", $name)))),*] };
 }
 
-const FILES: [(&str, &str); 23] = embed!(
+const FILES: [(&str, &str); 24] = embed!(
     "probe.py",
     "imgforge_watch/__init__.py",
     "imgforge_watch/deaths.py",
@@ -44,6 +47,7 @@ const FILES: [(&str, &str); 23] = embed!(
     "imgforge_probe/uses.py",
     "imgforge_probe/training.py",
     "imgforge_probe/__init__.py",
+    "imgforge_probe/cards.py",
     "imgforge_probe/cpu.py",
     "imgforge_probe/cuda.py",
     "imgforge_probe/gpu.py",
@@ -63,7 +67,17 @@ pub fn files(folder: &str, settings: &ProbeSettings) -> Result<FileTree> {
     Ok(files)
 }
 
-/// A hash of the probe's source.
+/// The stand-in driver and the simulated card, in `folder`. They are never part of an image.
+pub fn stand_in(folder: &str) -> Result<FileTree> {
+    let mut files = FileTree::default();
+    for name in ["libcuda.so.1", "libnvidia-ml.so.1"] {
+        files.insert(&format!("{folder}/driver/{name}"), Node::program(DRIVER))?;
+    }
+    files.insert(&format!("{folder}/card.so"), Node::program(CARD))?;
+    Ok(files)
+}
+
+/// A hash of the probe's source and of the stand-in.
 pub fn fingerprint() -> Digest {
-    Digest::of_json(&FILES)
+    Digest::of_json(&(FILES, Digest::of(CARD)))
 }

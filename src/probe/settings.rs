@@ -58,6 +58,9 @@ pub struct ProbeSettings {
     /// static stage finds both.
     pub capabilities: BTreeMap<String, Dotted>,
     pub cuda_builds: Vec<String>,
+    /// The cards to simulate. The static stage chooses them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cards: Vec<Card>,
     /// In place of the default time limit, on a card for which PTX must be compiled.
     pub ptx_timeout: Option<u32>,
     /// The checks that the image needs. `for_probe` fills it in.
@@ -66,6 +69,12 @@ pub struct ProbeSettings {
     pub cudnn_range: Option<[[u32; 2]; 2]>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<LeftOut>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Card {
+    pub name: String,
+    pub capability: Dotted,
 }
 
 /// A library that `image.slim` has left out of a package.

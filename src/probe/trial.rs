@@ -46,6 +46,8 @@ pub struct Trial {
     pub seconds: u32,
     /// Bytes.
     pub memory: u64,
+    /// Whether the job is given a simulated card.
+    pub on_card: bool,
     pub expect: Option<Expected>,
 }
 

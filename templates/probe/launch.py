@@ -46,7 +46,13 @@ def count_gpus():
     # type: () -> int
     """The device files show a GPU even where the driver's libraries are missing. A child asks the driver, which
     would otherwise stay open in this process."""
-    files = len(glob.glob("/dev/nvidia[0-9]*"))
+    is_given_cards = "CUDA_VISIBLE_DEVICES" in os.environ
+    # Slurm sets that variable for each job that has a GPU. Any card that another job can see is not its own.
+    if "SLURM_JOB_ID" in os.environ and not is_given_cards:
+        return 0
+    # Apptainer shows all of the host's device files, whether or not a GPU was asked for.
+    sees_host = "APPTAINER_CONTAINER" in os.environ or "SINGULARITY_CONTAINER" in os.environ
+    files = len(glob.glob("/dev/nvidia[0-9]*")) if is_given_cards or not sees_host else 0
     if os.fork() == 0:
         try:
             os._exit(len(cuda.devices()))

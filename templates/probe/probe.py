@@ -42,8 +42,9 @@ def main():
     parser.add_argument("--require-gpu", action="store_true", help="run both stages, and fail if there is no GPU")
     parser.add_argument("--digest", help="this image's digest: end with a report for `imgforge promote`")
     parser.add_argument("--json", action="store_true", help="print each result as JSON, after @@imgforge")
-    parser.add_argument("--stand-in", help="the folder of imgforge's stand-in drivers, for the rehearsal")
+    parser.add_argument("--stand-in", help="the folder of imgforge's stand-in driver, for the rehearsals")
     parser.add_argument("--trial", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--rehearse", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--worker", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
@@ -55,6 +56,8 @@ def main():
         return 4
     if options.trial:
         checks.trial()
+    elif options.rehearse:
+        checks.rehearse()
     elif options.stage != "gpu":
         checks.cpu_stage()
     if options.stage != "cpu" and cuda:

@@ -73,7 +73,7 @@ proptest! {
         survives(&project, "build --offline");
         project.write("spec.lock", mutated(project.read("spec.lock").into(), &edits));
         survives(&project, "build --offline");
-        let library = mutated(include_bytes!(concat!(env!("OUT_DIR"), "/driver-1.so")).iter().copied().chain([0; 9]).collect(), &edits);
+        let library = mutated(include_bytes!(concat!(env!("OUT_DIR"), "/driver.so")).iter().copied().chain([0; 9]).collect(), &edits);
         let project = Project::new(&format!("{GPU}[base]\nimage = 'oci:base'\n"));
         made_up::base(&project, &[("lib64/libc.so.6", &library)]);
         survives(&project, "lock --offline");

@@ -20,11 +20,11 @@ const ALL: [&str; 9] = [
 /// The driver has `gpus` cards, and TensorFlow logs a device line for `created` of them.
 pub fn double(gpus: usize, created: Option<usize>) -> Project {
     let project = Project::real(&format!(
-        "{GPU}cuda-from = 'base'\n[[files]]\nsource = 'cuda'\ndest = '/usr/local/cuda'\n[[files]]\nsource = '{}'\ndest = '/{SITE}/'\n",
+        "{GPU}cuda-from = 'base'\n[pip]\npackages = ['nvidia-cuda-nvcc-cu12']\n[[files]]\nsource = 'cuda'\ndest = '/usr/local/cuda'\n[[files]]\nsource = '{}'\ndest = '/{SITE}/'\n",
         fixture("gpu-double/sitecustomize.py").display()
     ));
     let script = format!(
-        "mkdir -p driver cuda/lib64 cuda/bin cuda/nvvm/libdevice; touch cuda/bin/ptxas cuda/nvvm/libdevice/libdevice.10.bc
+        "mkdir -p driver cuda/lib64
          cc -shared -fPIC -o driver/libcuda.so.1 '{}'; cp driver/libcuda.so.1 driver/libnvidia-ml.so.1; echo {gpus} >driver/gpus
          for name in cu{{dart,blas,blasLt,sparse}}.so.12 cu{{fft,solver}}.so.11 curand.so.10 \
              cudnn{{,_graph,_ops,_cnn,_adv,_heuristic,_engines_precompiled,_engines_runtime_compiled}}.so.9; do

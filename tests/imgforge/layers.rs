@@ -49,7 +49,7 @@ fn one_lock_gives_one_literal_digest() {
             Outcome::of(command.env_remove("SOURCE_DATE_EPOCH"))
                 .ok()
                 .digest(),
-            "sha256:45c086d95d375289d33523c6a8c5476132db2c6593120cd514923d2866868cf3"
+            "sha256:0a57f0ee7c680846ed08fdc4b53801c99b18d8267a8c3e47d49462c15923cbc5"
         );
     }
 }

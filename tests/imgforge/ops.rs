@@ -46,6 +46,7 @@ fn a_cuda_op_loads_and_has_machine_code_for_each_card_and_the_compiler_stays_out
         .run("build")
         .ok()
         .says("leaky_square loads and passes its test")
+        .says("the ops' kernels")
         .says("cpu-verified");
     project
         .run("run --mount .:/out -- sh -ec 'cp $IMGFORGE_OPS_DIR/leaky_square.so /out; test ! -e /opt/compiler'")

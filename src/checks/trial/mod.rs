@@ -73,6 +73,13 @@ enum WantKind {
     Library,
 }
 
+/// Each text says what the command did, as the rest of a sentence.
+enum Outcome {
+    Reached(Reached, String),
+    Wants(Need),
+    Failed(String, Box<Fault>),
+}
+
 impl Account {
     /// `tensorflow` is the image's release.
     pub fn judge(&self, trial: &Trial, tensorflow: Option<&Version>) -> Check {
@@ -82,8 +89,9 @@ impl Account {
         };
         let command = Vec::from_iter(trial.shown_command().map(shown)).join(" ");
         let (reached, what) = match self.outcome(trial, tensorflow) {
-            Ok(outcome) => outcome,
-            Err((what, fault)) => {
+            Outcome::Reached(reached, what) => (reached, what),
+            Outcome::Wants(need) => (Reached::Input, need.to_string()),
+            Outcome::Failed(what, fault) => {
                 let check = Check::failed(JOB, format!("`{command}` {what}"), vec![*fault]);
                 return check.having_reached(Reached::Fault);
             }
@@ -104,29 +112,28 @@ impl Account {
         check.having_reached(reached)
     }
 
-    /// What the command did, as the rest of a sentence.
-    fn outcome(
-        &self,
-        trial: &Trial,
-        tensorflow: Option<&Version>,
-    ) -> Result<(Reached, String), (String, Box<Fault>)> {
-        let input = |need: Need| Ok((Reached::Input, need.to_string()));
+    pub fn wants_gpu(&self, trial: &Trial, tensorflow: Option<&Version>) -> bool {
+        matches!(self.outcome(trial, tensorflow), Outcome::Wants(Need::Gpu))
+    }
+
+    fn outcome(&self, trial: &Trial, tensorflow: Option<&Version>) -> Outcome {
         if let Some(need) = needs::of_account(self) {
-            return input(need);
+            return Outcome::Wants(need);
         }
-        let unfinished =
-            |how: String| Ok((Reached::Running, format!("{how}, before any training step")));
+        let unfinished = |how: String| {
+            Outcome::Reached(Reached::Running, format!("{how}, before any training step"))
+        };
         match &self.ending {
             Ending::Step { how, place } => {
                 let place = Some(format!(" at {place}")).filter(|_| !place.is_empty());
                 let place = place.unwrap_or_default();
-                Ok((
+                Outcome::Reached(
                     Reached::Step,
                     format!("took a training step, in {how}{place}"),
-                ))
+                )
             }
             Ending::Listening { port } => {
-                Ok((Reached::Listening, format!("listens on port {port}")))
+                Outcome::Reached(Reached::Listening, format!("listens on port {port}"))
             }
             Ending::Time => unfinished(format!("was still running after {} s", trial.seconds)),
             Ending::Memory => {
@@ -137,23 +144,23 @@ impl Account {
                     summary: why.clone(),
                     ..Fault::default()
                 };
-                Err((format!("cannot be started: {why}"), fault.into()))
+                Outcome::Failed(format!("cannot be started: {why}"), fault.into())
             }
             Ending::Exit {
                 error: Some(error), ..
             } => {
                 let fault = self.fault_of(error, tensorflow);
                 match needs::of_exception(error, &fault, &self.wants) {
-                    Some(need) => input(need),
-                    None => Err((died_of(error, &fault), fault.into())),
+                    Some(need) => Outcome::Wants(need),
+                    None => Outcome::Failed(died_of(error, &fault), fault.into()),
                 }
             }
             Ending::Exit { status: 0, .. } if !self.has_lost_a_script() => {
-                Ok((Reached::Exit, "ran to its end, and exited with 0".into()))
+                Outcome::Reached(Reached::Exit, "ran to its end, and exited with 0".into())
             }
             Ending::Exit { status, .. } => match needs::of_log(*status, &self.log, &self.wants) {
-                Some(need) => input(need),
-                None => Err(self.failed_exit(*status)),
+                Some(need) => Outcome::Wants(need),
+                None => self.failed_exit(*status),
             },
         }
     }
@@ -178,7 +185,7 @@ impl Account {
         fault
     }
 
-    fn failed_exit(&self, status: i32) -> (String, Box<Fault>) {
+    fn failed_exit(&self, status: i32) -> Outcome {
         let last_lines = tail(&self.log.replace('\r', "\\r"), SHOWN_LINES);
         let last_line = last_lines.lines().last().unwrap_or_default();
         let mut fault = Fault {
@@ -199,7 +206,7 @@ impl Account {
             _ => format!("exited with {status}"),
         };
         let shown = Vec::from_iter(last_lines.lines().map(doctor::quote));
-        (format!("{how}\n{}", shown.join("\n")), fault.into())
+        Outcome::Failed(format!("{how}\n{}", shown.join("\n")), fault.into())
     }
 }
 

@@ -24,6 +24,12 @@ TO_DEVICE, TO_HOST = 1, 2
 NO_GPU = (34, 100)
 
 
+def simulated_cards(capability, count):
+    # type: (str, int) -> dict[str, str]
+    """The variables that tell the stand-in what cards it has."""
+    return {"IMGFORGE_CARD": str(capability.replace(".", "")), "IMGFORGE_CARD_COUNT": str(count)}
+
+
 def load(name):
     # type: (str) -> ctypes.CDLL
     try:

@@ -21,6 +21,8 @@ TOLERANCE = 5e-3
 FLOOR_SHARE = 0.1
 TIMED_SIZE = 4096
 TIMED_SECONDS = 1.0
+# A fast card does one product sooner than the host can ask for the next, so it is given this many at once.
+CHAIN = 32
 
 
 def session():
@@ -81,20 +83,32 @@ def device_created(settings):
 
 def speed(device):
     # type: (str) -> float
+    """In TFLOP/s."""
     tf = graph_api()
     with tf.Graph().as_default():
         with tf.device(device):
-            square = tf.Variable(tf.ones([TIMED_SIZE, TIMED_SIZE]))
-            # Fetching the sum waits for the card, and moves four bytes.
-            total = tf.reduce_sum(tf.matmul(square, square))
+            square = tf.Variable(tf.ones([TIMED_SIZE, TIMED_SIZE]) / TIMED_SIZE)
+            powers = [square]
+            for _ in range(CHAIN):
+                powers.append(tf.matmul(powers[-1], square))
+            # Fetching a sum waits for the card, and moves four bytes.
+            totals = {count: tf.reduce_sum(powers[count]) for count in (1, CHAIN)}
         with session() as running:
             running.run(square.initializer)
-            running.run(total)
-            start, runs = time.time(), 0
-            while time.time() - start < TIMED_SECONDS:
-                running.run(total)
-                runs += 1
-            return 2.0 * TIMED_SIZE**3 * runs / (time.time() - start) / 1e12
+            seconds = seconds_for_each(running, totals[1])
+            if seconds * CHAIN < TIMED_SECONDS:
+                seconds = seconds_for_each(running, totals[CHAIN]) / CHAIN
+    return 2.0 * TIMED_SIZE**3 / seconds / 1e12
+
+
+def seconds_for_each(running, tensor):
+    # type: (Any, Any) -> float
+    running.run(tensor)
+    start, runs = time.time(), 0
+    while time.time() - start < TIMED_SECONDS:
+        running.run(tensor)
+        runs += 1
+    return (time.time() - start) / runs
 
 
 def matmul(settings):
@@ -147,19 +161,27 @@ def solver(settings):
     )
 
 
+def compiled_product(values):
+    # type: (Any) -> Any
+    """Each value times its sine. The sine comes from libdevice, and ptxas compiles the kernel."""
+    import tensorflow as tf
+
+    option = {"jit_compile" if release() >= (2, 5) else "experimental_compile": True}
+    compiled = tf.function(lambda x: tf.sin(x) * x, autograph=False, **option)
+    was_soft = tf.config.get_soft_device_placement()
+    tf.config.set_soft_device_placement(False)
+    with tf.device("/gpu:0"):
+        product = compiled(tf.constant(values)).numpy()
+    tf.config.set_soft_device_placement(was_soft)
+    return product
+
+
 def xla(settings):
     # type: (dict[str, Any]) -> str
     import numpy
-    import tensorflow as tf
 
-    # The sine comes from libdevice, and ptxas compiles the kernel.
-    option = {"jit_compile" if release() >= (2, 5) else "experimental_compile": True}
-    compiled = tf.function(lambda x: tf.sin(x) * x, autograph=False, **option)
     values = random(1024)
-    tf.config.set_soft_device_placement(False)
-    with tf.device("/gpu:0"):
-        found = compiled(tf.constant(values)).numpy()
-    compare("a function compiled by XLA", found, numpy.sin(values) * values)
+    compare("a function compiled by XLA", compiled_product(values), numpy.sin(values) * values)
     return "XLA compiled a kernel, which gives the right numbers"
 
 

@@ -21,6 +21,8 @@ DEFAULT_TIMEOUT = 300
 # The checks after one of these could only fail in the same way.
 GATES = ("import", "device-created")
 LOG_TAIL = 20000
+# Every release that opens CUDA by itself has code for this one.
+COMMON_CAPABILITY = "7.5"
 # The checks of one group share a worker. Those that are not named here are in the group "tensorflow".
 GROUPS = {
     "cublas-load": "cuda",
@@ -33,13 +35,16 @@ GROUPS = {
     "torch": "torch",
     "jax": "jax",
     "fit": "training",
-    "gpu-ops": "training",
+    # An op's test is a process of its own, and a card in exclusive-process mode takes only one.
+    "gpu-ops": "ops",
     "gpu-model": "training",
     "torch-gpu": "torch",
     "jax-gpu": "jax",
 }
 # imgforge runs these in a container of their own, which has no network and whose files are thrown away.
 TRIAL = ["job", "app-imports"]
+# This one has its own container too, since its result outlasts a change to the app.
+CARD_REHEARSAL = "card-rehearsal"
 NO_TMP = "there is no writable temporary folder; give the container one at /tmp, as with `docker run --tmpfs /tmp`"
 GPU_VARIABLES = {
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
@@ -62,7 +67,7 @@ class Supervisor(object):
         self.stand_ins = stand_ins
         self.settings = read_settings()
         self.results = []  # type: list[dict[str, Any]]
-        self.limit = self.settings.get("timeout") or DEFAULT_TIMEOUT
+        self.limit = self.settings.get("timeout") or DEFAULT_TIMEOUT  # type: Any
 
     def run(self, names, variables):
         # type: (list[str], dict[str, str]) -> None
@@ -126,16 +131,26 @@ class Supervisor(object):
         os.remove(log_path)
         return done
 
-    def stand_in(self, kind):
-        # type: (str) -> dict[str, str]
-        folders = [os.path.join(self.stand_ins or "", kind), os.environ.get("LD_LIBRARY_PATH")]
+    def stand_in(self):
+        # type: () -> dict[str, str]
+        folders = [os.path.join(self.stand_ins or "", "driver"), os.environ.get("LD_LIBRARY_PATH")]
         return {"LD_LIBRARY_PATH": ":".join(folder for folder in folders if folder)}
+
+    def simulation(self):
+        # type: () -> dict[str, str]
+        """The variables that put the first of the simulated cards in the place of NVIDIA's libraries."""
+        variables = dict(GPU_VARIABLES, CUDA_VISIBLE_DEVICES="0,1", IMGFORGE_GUARD="off")
+        variables.update(self.stand_in())
+        variables.update(cuda.simulated_cards(self.settings["cards"][0]["capability"], 1))
+        libraries = [os.path.join(self.stand_ins or "", "card.so"), os.environ.get("LD_PRELOAD")]
+        variables["LD_PRELOAD"] = ":".join(library for library in libraries if library)
+        return variables
 
     def planned(self, stage):
         # type: (str) -> list[dict[str, Any]]
-        """The checks of a stage that this image needs, less the trial, and a rehearsal that has no stand-in."""
-        checks = [check for check in self.settings["checks"] if check["stage"] == stage and check["id"] not in TRIAL]
-        return [check for check in checks if self.stand_ins or check["id"] != "gpu-rehearsal"]
+        """The checks of a stage that this image needs, less those that this container cannot run."""
+        elsewhere = TRIAL + [CARD_REHEARSAL] + ([] if self.stand_ins else ["gpu-rehearsal"])
+        return [check for check in self.settings["checks"] if check["stage"] == stage and check["id"] not in elsewhere]
 
     def group(self, stage, name):
         # type: (str, str) -> list[str]
@@ -147,21 +162,28 @@ class Supervisor(object):
         needs = self.settings.get("cuda")
         if self.stand_ins and (needs_driver or needs and needs["linked"]):
             # The stand-in has no bare libcuda.so, as the driver of WSL2 has none.
-            variables.update(self.stand_in("no-gpu"))
+            variables.update(self.stand_in())
         return variables
 
     def trial(self):
         # type: () -> None
         self.limit += self.settings["trial"]["seconds"]
-        self.run(TRIAL, self.cpu_variables())
+        self.run(TRIAL, self.simulation() if self.settings["trial"]["on-card"] else self.cpu_variables())
         for result in self.results:
             if result["status"] == "inapplicable":
                 result.update(status="not-run", applies=False)
 
+    def rehearse(self):
+        # type: () -> None
+        """Each part limits its own time."""
+        self.limit = None
+        self.run([CARD_REHEARSAL], self.simulation())
+
     def cpu_stage(self):
         # type: () -> None
         plain, with_driver = self.cpu_variables(), self.cpu_variables(needs_driver=True)
-        rehearsing = dict(self.stand_in("one-gpu"), TF_CPP_VMODULE="dso_loader=1", CUDA_VISIBLE_DEVICES="0")
+        rehearsing = dict(self.stand_in(), TF_CPP_VMODULE="dso_loader=1", CUDA_VISIBLE_DEVICES="0")
+        rehearsing.update(cuda.simulated_cards(COMMON_CAPABILITY, 1))
         groups = [("cuda", with_driver), ("rehearsal", rehearsing)]
         groups += [(name, plain) for name in ("tensorflow", "programs", "entry", "torch", "jax")]
         threads = [
@@ -179,8 +201,8 @@ class Supervisor(object):
         if devices["status"] == "pass":
             self.results.append(devices)
             self.allow_for_ptx(devices)
-            for name in ("cuda", "tensorflow", "training", "torch", "jax"):
-                if name == "training" and self.has_failed("device-created"):
+            for name in ("cuda", "tensorflow", "training", "ops", "torch", "jax"):
+                if name in ("training", "ops") and self.has_failed("device-created"):
                     self.skip(self.group("gpu", name), "`device-created` failed")
                 else:
                     self.run(self.group("gpu", name), GPU_VARIABLES)

@@ -9,23 +9,37 @@ MYPY = False
 if MYPY:
     from typing import Any  # noqa: F401
 
+IMAGE_SHAPE = (16, 16, 3)
 
-def fit(settings):
-    # type: (dict[str, Any]) -> str
+
+def convolution():
+    # type: () -> Any
     """Nothing is said of XLA, so that it is used where the release would use it."""
-    if release() < (1, 13):
-        raise Inapplicable("this release's own Keras is too old")
     import tensorflow
 
     keras = tensorflow.keras
-    images = random(32, 16, 16, 3)
-    inputs = keras.Input(images.shape[1:])
+    inputs = keras.Input(IMAGE_SHAPE)
     features = keras.layers.Conv2D(8, 3, activation="relu")(inputs)
     outputs = keras.layers.Dense(1, kernel_initializer="zeros")(keras.layers.GlobalAveragePooling2D()(features))
     model = keras.Model(inputs, outputs)
     model.compile(optimizer=keras.optimizers.SGD(0.05), loss="mse")
+    return model
+
+
+def fit_convolution(model, epochs):
+    # type: (Any, int) -> Any
+    """The loss of each epoch."""
+    images = random(32, *IMAGE_SHAPE)
     wanted = images.mean(axis=(1, 2, 3)).reshape(-1, 1) + 1
-    losses = model.fit(images, wanted, epochs=5, verbose=0, shuffle=False).history["loss"]
+    return model.fit(images, wanted, epochs=epochs, verbose=0, shuffle=False).history["loss"]
+
+
+def fit(settings):
+    # type: (dict[str, Any]) -> str
+    if release() < (1, 13):
+        raise Inapplicable("this release's own Keras is too old")
+    model = convolution()
+    losses = fit_convolution(model, 5)
     if math.isnan(losses[-1]) or losses[-1] >= losses[0]:
         raise Fault("a fit gives wrong numbers on the GPU: its loss went from %s to %s" % (losses[0], losses[-1]))
     how = " under XLA" if getattr(model, "jit_compile", False) is True else ""

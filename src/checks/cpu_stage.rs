@@ -1,0 +1,203 @@
+//! The cpu stage. Its three parts run side by side, each in a container of its own: the probe's own
+//! checks, the trial of the job, and the rehearsal on simulated cards.
+
+use anyhow::Result;
+use lazy_regex::regex;
+use serde::{Deserialize, Serialize};
+
+use super::EarlierPass;
+use super::running::{Probe, Results};
+use crate::oci::{HISTORY_PREFIX, Image};
+use crate::probe::{self, CARD_REHEARSAL, Check, JOB, Supplies, TRIAL, Trial};
+use crate::remedy::Fault;
+use crate::runtime::Runtime;
+use crate::store::{KeyInputs, Store, key_inputs};
+use crate::util::digest::Digest;
+use crate::util::image_paths::APP;
+
+/// The layers that change with the user's code, and that the rehearsal does not use.
+const OF_THE_APP: [&str; 2] = ["app", "projects"];
+
+pub struct CpuStage<'a> {
+    pub probe: Probe<'a>,
+    pub runtime: &'a dyn Runtime,
+    pub store: &'a Store,
+    /// The image's folder of packages.
+    pub site: &'a str,
+    pub supplies: Option<&'a Supplies>,
+    pub earlier_pass: EarlierPass,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Rehearsed {
+    check: Check,
+    warnings: Vec<String>,
+}
+
+/// The last rehearsal of all but an image's app. It has no value unless that passed in every part.
+struct RehearsalOf<'a>(&'a Probe<'a>);
+
+key_inputs!(RehearsalOf<'_> => Option<Rehearsed>, version 1, |it| {
+    let Probe { image, settings, .. } = it.0;
+    let config = image.run_config();
+    (env!("CARGO_PKG_VERSION"), probe::fingerprint(), layers_without_app(image), config.env, config.user, &settings.cards)
+});
+
+impl CpuStage<'_> {
+    pub fn run(&self) -> Result<Results> {
+        let (results, tried, rehearsed) = std::thread::scope(|scope| {
+            let trying = scope.spawn(|| self.try_job());
+            let rehearsing = scope.spawn(|| self.rehearse());
+            (
+                self.probe.run(self.runtime, None),
+                trying.join().expect("the trial does not panic"),
+                rehearsing.join().expect("the rehearsal does not panic"),
+            )
+        });
+        let (mut results, tried) = (results?, tried?);
+        // The job could only repeat what these have said more plainly.
+        let plainer = ["import", "entry-point"]
+            .into_iter()
+            .find(|id| results.has_failed(id));
+        match plainer {
+            Some(id) if tried.has_failed(JOB) => results
+                .checks
+                .extend(no_trial(&format!("`{id}` failed")).checks),
+            _ => results.checks.extend(tried.checks),
+        }
+        results.warnings.extend(tried.warnings);
+        if let Some(Rehearsed { check, warnings }) = rehearsed? {
+            let plainer = ["import", "cudnn-load", "gpu-rehearsal"]
+                .into_iter()
+                .find(|id| results.has_failed(id));
+            match plainer {
+                Some(id) => results
+                    .checks
+                    .push(Check::not_run(CARD_REHEARSAL, &format!("`{id}` failed"))),
+                None => {
+                    results.checks.push(check);
+                    results.warnings.extend(warnings);
+                }
+            }
+        }
+        Ok(results)
+    }
+
+    fn try_job(&self) -> Result<Results> {
+        let Probe {
+            settings, image, ..
+        } = self.probe;
+        let Some(mut trial) = Trial::of(settings, image) else {
+            return Ok(Results::default());
+        };
+        if settings.job.has_supplies && settings.job.expect.is_some() && self.supplies.is_none() {
+            return Ok(no_trial(
+                "it needs the mounts and variables of the spec, so name the spec in place of the image",
+            ));
+        }
+        let supplies = &self.supplies.cloned().unwrap_or_default();
+        let try_as = |trial: &Trial| {
+            self.probe
+                .try_job(self.runtime, trial.clone(), self.site, supplies)
+        };
+        let mut on_cpu = try_as(&trial)?;
+        let Some(card) = settings.cards.first().filter(|_| on_cpu.job_wants_gpu) else {
+            return Ok(on_cpu);
+        };
+        trial.on_card = true;
+        let mut on_card = try_as(&trial)?;
+        let job = on_card.checks.iter_mut().find(|check| check.id == JOB);
+        let Some(job) = job.filter(|_| !on_card.job_wants_gpu) else {
+            return Ok(on_cpu);
+        };
+        job.detail = format!("on a simulated {}, {}", card.name, job.detail);
+        if !job.has_failed() || job.faults.iter().any(owes_nothing_to_the_simulation) {
+            return Ok(on_card);
+        }
+        let death = job.detail.lines().next().unwrap_or_default();
+        on_cpu
+            .warnings
+            .push(format!("{death}; the simulation may be the cause"));
+        Ok(on_cpu)
+    }
+
+    /// Nothing for a CPU image.
+    fn rehearse(&self) -> Result<Option<Rehearsed>> {
+        let untried = |why: &str| Rehearsed {
+            check: Check::nothing_to_check(CARD_REHEARSAL, why),
+            warnings: Vec::new(),
+        };
+        let settings = self.probe.settings;
+        if settings.cuda.is_none() {
+            return Ok(None);
+        }
+        if settings.cards.is_empty() {
+            return Ok(Some(untried(
+                "the stack is for none of the usual cards; name yours in target.gpus",
+            )));
+        }
+        let key = RehearsalOf(&self.probe).key();
+        if self.earlier_pass == EarlierPass::Stands
+            && let Some(Some(earlier)) = self.store.get(key)
+        {
+            return Ok(Some(earlier));
+        }
+        self.store.put(key, &None)?;
+        let rehearsal = match self.probe.rehearse(self.runtime)? {
+            Ok(rehearsal) => rehearsal,
+            Err(why) => {
+                let why = format!("the simulated cards did not run: {why}");
+                return Ok(Some(Rehearsed {
+                    warnings: vec![why.clone()],
+                    ..untried(&why)
+                }));
+            }
+        };
+        let check = rehearsal.judge();
+        let is_lasting = rehearsal.is_whole() && !check.has_failed();
+        let rehearsed = Some(Rehearsed {
+            check,
+            warnings: rehearsal.warnings(),
+        });
+        if is_lasting {
+            self.store.put(key, &rehearsed)?;
+        }
+        Ok(rehearsed)
+    }
+}
+
+/// A simulated card gives zeros for every result, and lacks most of NVIDIA's functions. Either can
+/// kill a sound job. It cannot take a module or a name away.
+fn owes_nothing_to_the_simulation(fault: &Fault) -> bool {
+    let is_of_loading =
+        regex!(r"^(Import|ModuleNotFound|Name|Syntax)Error\b").is_match(&fault.summary);
+    let is_about_nvidia = regex!(r"\b(lib)?(cu|nv)").is_match(&fault.summary);
+    fault.absent.is_some() || fault.owner.is_some() || is_of_loading && !is_about_nvidia
+}
+
+fn no_trial(why: &str) -> Results {
+    Results {
+        checks: TRIAL.map(|id| Check::not_run(id, why)).into(),
+        ..Results::default()
+    }
+}
+
+fn layers_without_app(image: &Image) -> Vec<Digest> {
+    let config = image.config_json();
+    let history = config["history"].as_array().into_iter().flatten();
+    let mut history = history.filter(|entry| entry["empty_layer"] != true);
+    // With a variable such as PYTHONPATH, the app's code can take part in anything.
+    let variables = image.run_config().env.unwrap_or_default();
+    let is_apart = !variables.iter().any(|variable| variable.contains(APP));
+    let mut layers = Vec::new();
+    for layer in &image.layers {
+        let made_by = history
+            .next()
+            .and_then(|entry| entry["created_by"].as_str());
+        let name = made_by.and_then(|text| text.strip_prefix(HISTORY_PREFIX));
+        if !is_apart || name.is_none_or(|name| !OF_THE_APP.contains(&name)) {
+            layers.push(layer.digest);
+        }
+    }
+    layers
+}
