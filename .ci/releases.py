@@ -38,8 +38,9 @@ ROOM = 25 * 10**9
 Minors = dict[str, str]
 
 
-def imgforge(*arguments: str) -> Any:
-    done = subprocess.run([IMGFORGE, "--json", "--quiet", *arguments], stdout=subprocess.PIPE, check=False)
+def imgforge(*arguments: str, stderr: int | None = None) -> Any:
+    command = [IMGFORGE, "--json", "--quiet", *arguments]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=stderr, check=False)
     return json.loads(done.stdout or "{}")
 
 
@@ -51,11 +52,24 @@ def minor_text(version: str) -> str:
     return ".".join(map(str, minor(version)))
 
 
+def last_patches(kind: str) -> list[str]:
+    """The last patch of each minor that has a build of this kind, which is "cpu" or "gpu"."""
+    releases = [release["tensorflow"] for release in imgforge("compat")["releases"] if release[kind]]
+    return list({minor(version): version for version in releases}.values())
+
+
+def gpu_releases() -> list[str]:
+    return [version for version in last_patches("gpu") if minor(version) >= FIRST_GPU]
+
+
 def every_case() -> list[str]:
-    releases = imgforge("compat")["releases"]
-    cpu, last = ({minor(it["tensorflow"]): it["tensorflow"] for it in releases if it[kind]} for kind in ("cpu", "gpu"))
-    gpu = {version for key, version in last.items() if key >= FIRST_GPU} | set(BY_NAME)
-    return [version + ":cpu" for version in cpu.values()] + sorted(gpu, key=lambda it: (minor(it), it))
+    gpu = sorted({*gpu_releases(), *BY_NAME}, key=lambda it: (minor(it), it))
+    return [version + ":cpu" for version in last_patches("cpu")] + gpu
+
+
+def make_room() -> None:
+    if shutil.disk_usage(imgforge("cache", "info")["path"]).free < ROOM:
+        imgforge("cache", "prune", "--all")
 
 
 def digest_on_one_core(folder: str) -> Any:
@@ -124,8 +138,7 @@ def passes(case: str, again: bool, passed: dict[str, Minors]) -> bool:
     version, kind, python = [*case.split(":"), "", ""][:3]
     lines = ["[image]", 'compression = "zstd"', "slim = true", "[stack]", f'tensorflow = "{version}"']
     lines += ['cuda = "none"'] * (kind == "cpu") + [f'python = "{python}"'] * bool(python)
-    if shutil.disk_usage(imgforge("cache", "info")["path"]).free < ROOM:
-        imgforge("cache", "prune", "--all")
+    make_room()
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "spec.toml").write_text("\n".join(lines))
