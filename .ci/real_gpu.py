@@ -54,11 +54,11 @@ Row = tuple[str, str, str]
 
 
 def run(*command: str | Path, **variables: str) -> tuple[int, str]:
-    """The status, and the last line of the output."""
+    """The status, and the last two lines of the output."""
     done = subprocess.run(
         command, env=os.environ | variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
     )
-    return done.returncode, done.stdout.strip().rpartition("\n")[2]
+    return done.returncode, " ".join(done.stdout.strip().splitlines()[-2:])
 
 
 def row(name: str, outcome: tuple[int, str], if_passed: str) -> Row:
