@@ -148,11 +148,11 @@ pub fn inspect(
             &card.capability,
         )
     };
-    inspection.cards = cards(table, &settings.gpus);
     if settings.gpus.is_empty() {
         inspection.cards = cards(table, &USUAL_CARDS.map(String::from));
         inspection.cards.retain(is_claimed);
     } else {
+        inspection.cards = cards(table, &settings.gpus);
         let outcome = architecture(table, &needs, &settings.gpus);
         inspection
             .checks

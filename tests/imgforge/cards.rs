@@ -115,16 +115,8 @@ fn the_gpu_stage_gets_as_far_as_its_numbers_and_never_passes() {
         "run --mount card:/card -- env {variables} imgforge-smoke --stage gpu"
     ));
     let said = tested.exits(4).stdout;
-    for check in [
-        "cublas",
-        "matmul",
-        "half-matmul",
-        "conv",
-        "solver",
-        "xla",
-        "nccl",
-        "fit",
-    ] {
+    // All but `device-created` compare numbers.
+    for &check in &crate::gpu::ALL[1..] {
         let line = said
             .lines()
             .find(|line| line.split_whitespace().nth(1) == Some(check));

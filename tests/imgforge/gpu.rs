@@ -5,7 +5,7 @@ use crate::support::made_up::SITE;
 use crate::support::services::Registry;
 use crate::support::{GPU, Outcome, Project, fixture};
 
-const ALL: [&str; 9] = [
+pub const ALL: [&str; 9] = [
     "device-created",
     "cublas",
     "matmul",

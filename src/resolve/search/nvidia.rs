@@ -3,12 +3,12 @@
 //! always only preferred, at the table's version.
 
 use anyhow::{Context, Result};
-use pep440_rs::Version;
-use pep508_rs::{PackageName, Requirement, VersionOrUrl};
+use pep508_rs::{PackageName, Requirement};
 
 use super::attempt::Attempt;
 use crate::compat::{Cuda, CudaFrom};
 use crate::packages::pypi::{PipTask, Strategy};
+use crate::project::exact_version;
 use crate::util::names::{any_version, exactly, known};
 
 pub fn add_wheels(attempt: &Attempt, task: &mut PipTask) -> Result<()> {
@@ -33,13 +33,13 @@ pub fn add_wheels(attempt: &Attempt, task: &mut PipTask) -> Result<()> {
                 let later = ptxas
                     .as_ref()
                     .filter(|it| it.name == name)
-                    .and_then(pinned_version);
+                    .and_then(exact_version);
                 let is_given = attempt.search.spec.stack.cuda.is_some() && later.is_none();
                 task.requirements.push(match is_given {
                     true => exactly(name.clone(), version.clone()),
                     false => any_version(name.clone()),
                 });
-                task.prefer(name, later.unwrap_or(version));
+                task.prefer(name, later.cloned().unwrap_or(version));
             }
             add_cudnn(attempt, cuda, task)?;
             for line in &attempt.solution.series.extra_wheels {
@@ -74,13 +74,6 @@ fn add_cudnn(attempt: &Attempt, cuda: &Cuda, task: &mut PipTask) -> Result<()> {
         task.prefer(name, version);
     }
     Ok(())
-}
-
-fn pinned_version(pin: &Requirement) -> Option<Version> {
-    match pin.version_or_url.as_ref()? {
-        VersionOrUrl::VersionSpecifier(range) => Some(range.first()?.version().clone()),
-        VersionOrUrl::Url(_) => None,
-    }
 }
 
 fn wheel(cuda: &Cuda, part: &str) -> PackageName {
