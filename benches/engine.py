@@ -1,4 +1,4 @@
-"""Docker with BuildKit and the containerd image store: the peer that builds, and the node that pulls."""
+"""Docker with BuildKit and the containerd image store, which is the peer."""
 
 import contextlib
 import json
@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness import edited_job
+
 SECOND_DOCKER = Path(__file__).parent.parent / ".ci/second-docker"
 BASE = """FROM scratch
 ADD layers/base.tar /
@@ -21,8 +23,11 @@ ENV PATH=/opt/python/bin:/usr/bin:/bin
 STEPS = """RUN --mount=source=uv,target=/opt/uv --mount=source=requirements.txt,target=/tmp/requirements.txt \\
     /opt/uv pip install --system --compile-bytecode --link-mode hardlink --no-deps --require-hashes --no-cache \\
     --no-index --find-links {wheels} -r /tmp/requirements.txt
-COPY app /app
+ENV LD_LIBRARY_PATH={libraries}
+COPY app /app/train.py
 """
+CUDA_PARTS = ["cublas", "cuda_runtime", "cudnn", "cufft", "cusolver", "cusparse", "nvjitlink"]
+LIBRARIES = [f"/opt/python/lib/python3.11/site-packages/nvidia/{part}/lib" for part in CUDA_PARTS]
 
 
 @dataclass
@@ -39,11 +44,6 @@ class Docker:
         if done.returncode:
             raise RuntimeError(done.stderr.decode())
         return time.monotonic() - start
-
-    def pull_and_import(self, tag: str) -> float:
-        os.sync()
-        pulling = self.call("pull", "--quiet", tag)
-        return pulling + self.call("run", "--network=none", tag, "python", "-c", "import tensorflow")
 
 
 @contextlib.contextmanager
@@ -62,27 +62,28 @@ def empty_docker(work: Path) -> Iterator[Docker]:
 class BuildKit:
     """Starts from the same base, Python and wheel files as imgforge."""
 
-    def __init__(self, docker: Docker, work: Path, wheels: str, tag: str) -> None:
+    def __init__(self, docker: Docker, work: Path, wheels: str, tag: str, compression: str) -> None:
         self.docker = docker
         self.tag = tag
+        self.compression = compression
         self.context = work / "context"
         shutil.rmtree(self.context, ignore_errors=True)
         shutil.copytree(work / "rendered/layers", self.context / "layers", copy_function=os.link)
         shutil.copy(shutil.which("uv") or "uv", self.context / "uv")
         (self.context / "Dockerfile").write_text(BASE)
         self.build(push=False)
-        (self.context / "Dockerfile").write_text(BASE + STEPS.format(wheels=wheels))
+        (self.context / "Dockerfile").write_text(BASE + STEPS.format(wheels=wheels, libraries=":".join(LIBRARIES)))
 
     def build(self, push: bool) -> float:
         # Docker 28 unpacks each image that it stores, whatever `unpack` says, which would slow the peer for nothing.
-        output = f"--output=type=image,name={self.tag},push={str(push).lower()},store=false,compression=zstd"
-        flags = ["--network=host", "--provenance=false", output + ",oci-mediatypes=true"]
+        output = f"--output=type=image,name={self.tag},push={str(push).lower()},store=false"
+        flags = ["--network=host", "--provenance=false", f"{output},compression={self.compression},oci-mediatypes=true"]
         return self.docker.call("build", *flags, str(self.context))
 
     def publish(self, packages: list[dict[str, Any]]) -> float:
         """Builds with an app that has been edited, and pushes. Gives the seconds."""
         lines = (f"{it['name']}=={it['version']} --hash=sha256:{it['sha256']}\n" for it in packages)
         (self.context / "requirements.txt").write_text("".join(lines))
-        (self.context / "app").write_text(f"print({time.time()})\n")
+        (self.context / "app").write_text(edited_job())
         os.sync()
         return self.build(push=True)

@@ -4,9 +4,9 @@ import contextlib
 import http.server
 import json
 import os
+import shutil
 import socket
 import subprocess
-import tempfile
 import threading
 import time
 import urllib.request
@@ -25,7 +25,7 @@ class Run:
     output: Any
 
 
-def imgforge(folder: Path, cache: Path, *arguments: str, program: str = IMGFORGE) -> Run:
+def imgforge(folder: Path, cache: Path, *arguments: str) -> Run:
     """The memory is the peak of imgforge's own process, without the jobs that it starts."""
     peak, environment = [0], dict(os.environ, IMGFORGE_CACHE_DIR=str(cache))
 
@@ -35,7 +35,7 @@ def imgforge(folder: Path, cache: Path, *arguments: str, program: str = IMGFORGE
                 peak[0] = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
                 time.sleep(0.02)
 
-    start, command = time.monotonic(), [program, "--json", "--quiet", *arguments]
+    start, command = time.monotonic(), [IMGFORGE, "--json", "--quiet", *arguments]
     with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE) as process:
         threading.Thread(target=watch, args=[process.pid], daemon=True).start()
         lines = process.communicate()[0].splitlines()
@@ -43,6 +43,11 @@ def imgforge(folder: Path, cache: Path, *arguments: str, program: str = IMGFORGE
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return Run(seconds, peak[0] * 1024 / 1e6, json.loads(lines[-1]))
+
+
+def edited_job() -> str:
+    """The text of the benchmark's job, with a line that no earlier one had."""
+    return Path(__file__).with_name("first_step.py").read_text() + f"EDITED = {time.time()}\n"
 
 
 def inline(value: Any) -> str:
@@ -58,10 +63,14 @@ def write_toml(path: Path, table: dict[str, Any]) -> None:
 def size_of(tag: str) -> int:
     """The bytes of an image's layers in its registry."""
     host, path = tag.split("/", 1)
-    headers = {"Accept": "application/vnd.oci.image.manifest.v1+json"}
-    request = urllib.request.Request(f"http://{host}/v2/{path.replace(':', '/manifests/')}", headers=headers)
+    repository, version = path.split(":", 1)
+    kinds = ", ".join(f"application/vnd.oci.image.{kind}.v1+json" for kind in ("manifest", "index"))
+    request = urllib.request.Request(f"http://{host}/v2/{repository}/manifests/{version}", headers={"Accept": kinds})
     with urllib.request.urlopen(request) as response:
-        return sum(layer["size"] for layer in json.load(response)["layers"])
+        found = json.load(response)
+    if "manifests" in found:
+        return size_of(f"{host}/{repository}:{found['manifests'][0]['digest']}")
+    return sum(layer["size"] for layer in found["layers"])
 
 
 @contextlib.contextmanager
@@ -86,19 +95,19 @@ def serving(folder: Path) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def registry(work: Path) -> Iterator[str]:
-    """An empty docker-registry: gives a tag in it."""
+def registry(storage: Path) -> Iterator[str]:
+    """An empty docker-registry: gives a tag in it. What is pushed stays in `storage`."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         host, port = free.getsockname()
-    with tempfile.TemporaryDirectory(dir=work) as folder:
-        storage, config = {"filesystem": {"rootdirectory": folder}}, Path(folder, "config.yml")
-        config.write_text(json.dumps({"version": "0.1", "storage": storage, "http": {"addr": f"{host}:{port}"}}))
-        server = subprocess.Popen(
-            ["docker-registry", "serve", config], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
-        try:
-            time.sleep(1)
-            yield f"{host}:{port}/bench:1"
-        finally:
-            server.kill()
-            server.wait()
+    shutil.rmtree(storage, ignore_errors=True)
+    storage.mkdir()
+    driver, config = {"filesystem": {"rootdirectory": str(storage)}}, storage / "config.yml"
+    config.write_text(json.dumps({"version": "0.1", "storage": driver, "http": {"addr": f"{host}:{port}"}}))
+    command = ["docker-registry", "serve", str(config)]
+    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        time.sleep(1)
+        yield f"{host}:{port}/bench:1"
+    finally:
+        server.kill()
+        server.wait()

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures imgforge beside BuildKit with uv and zstd on the reference stack, and prints the table of docs/speed.md.
 
-It needs root, docker-registry and uv, and 50 GB of disk. The program is $IMGFORGE, or `imgforge` on PATH.
+It needs root, docker-registry, pigz and uv, and 50 GB of disk. The program is $IMGFORGE, or `imgforge` on PATH.
 """
 
 import argparse
@@ -10,7 +10,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-import time
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -18,39 +17,48 @@ from typing import Any
 from unittest import mock
 
 from engine import BuildKit, empty_docker
-from harness import IMGFORGE, Run, imgforge, registry, serving, size_of, write_toml
-from report import COLD, PULL, SIZE, Figures
+from harness import IMGFORGE, Run, edited_job, imgforge, registry, serving, size_of, write_toml
+from node import STARTED, add_soci_index, first_step, seconds_between
+from report import CHECKED, COLD, EDIT, FETCHED, MEMORY, OWN_START, PIN, SIZE, STEP, UNCHANGED, VERIFIED, Figures
 
 STACK = {"tensorflow": "2.20.0", "python": "3.11"}
-PINS = ["six==1.16.0", "six==1.17.0", "six==1.15.0", "six==1.14.0", "six==1.13.0", "six==1.12.0"]
+APP = {"source": "app", "command": ["python", "train.py"]}
+PINS = ["six==1.16.0", "six==1.17.0", "six==1.15.0", "six==1.14.0"]
 PEER = "BuildKit, uv, zstd"
-PIN = "A small pin changed, s"
-EDIT = "The app edited, s"
+INDEXED_PEER = "BuildKit, uv, SOCI"
+
+Locks = list[list[dict[str, Any]]]
 
 
 def median(measure: Callable[[], float]) -> float:
-    return statistics.median(measure() for _ in range(5))
+    return statistics.median(measure() for _ in range(3))
 
 
 class Project:
-    """The reference spec, for one imgforge and one `[image]` table."""
+    """The reference spec, for one `[image]` table."""
 
-    def __init__(self, folder: Path, program: str, image: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, image: dict[str, Any]) -> None:
         self.folder = folder
-        self.program = program
         self.image = image
         self.cache = folder / "cache"
         (folder / "app").mkdir(parents=True, exist_ok=True)
         self.edit_app()
 
     def run(self, *arguments: str) -> Run:
-        return imgforge(self.folder, self.cache, *arguments, program=self.program)
+        return imgforge(self.folder, self.cache, *arguments)
 
     def edit_app(self) -> None:
-        (self.folder / "app/train.py").write_text(f"print({time.time()})\n")
+        (self.folder / "app/train.py").write_text(edited_job())
+
+    def own_start(self) -> float:
+        """From the start of Python to the end of the first step, in an image that is at hand."""
+        command = [IMGFORGE, "run", "--rm", "--", "sh", "-c", f"{STARTED}; python train.py"]
+        variables = dict(os.environ, IMGFORGE_CACHE_DIR=str(self.cache))
+        done = subprocess.run(command, cwd=self.folder, env=variables, capture_output=True, text=True, check=True)
+        return seconds_between(done.stdout, "started", "stepped")
 
     def pin(self, pin: str) -> None:
-        spec = {"image": self.image, "stack": STACK, "pip": {"packages": [pin]}, "app": {"source": "app"}}
+        spec = {"image": self.image, "stack": STACK, "pip": {"packages": [pin]}, "app": APP}
         write_toml(self.folder / "spec.toml", spec)
 
     def lock(self, pin: str) -> dict[str, Any]:
@@ -74,7 +82,7 @@ class Project:
         os.sync()
 
 
-def gather_wheels(project: Project, work: Path) -> list[list[dict[str, Any]]]:
+def gather_wheels(project: Project, work: Path) -> Locks:
     """Puts the wheels of the first two pins in one folder, and gives the packages of each."""
     locks = []
     for pin in PINS[:2]:
@@ -90,69 +98,86 @@ def gather_wheels(project: Project, work: Path) -> list[list[dict[str, Any]]]:
     return locks
 
 
-def measure_imgforge(project: Project, url: str, tag: str, is_first: bool) -> dict[str, float]:
-    push = ["build", "--smoke=none", "--push", "--tag", tag]
+def measure_imgforge(project: Project, url: str, storage: Path) -> dict[str, float]:
+    def cold(level: str, tag: str) -> Run:
+        project.start_cold(url)
+        with mock.patch.dict(os.environ, PIP_INDEX_URL=url):
+            return project.run("build", "--locked", f"--smoke={level}", "--push", "--tag", tag)
 
     def pinned(pin: str) -> float:
         project.pin(pin)
-        return project.run(*push).seconds
+        return project.run("build", "--smoke=none", "--push", "--tag", tag).seconds
 
-    def edited() -> float:
+    def edited(*arguments: str) -> float:
         project.edit_app()
-        return project.run(*push).seconds
+        return project.run("build", *arguments).seconds
 
-    project.start_cold(url)
-    with mock.patch.dict(os.environ, PIP_INDEX_URL=url):
-        cold = project.run(*push, "--locked")
-    found = {COLD: cold.seconds, "Peak memory of the cold build, MB": cold.megabytes}
+    with registry(storage) as tag:
+        unchecked = cold("none", tag)
+        found = {COLD: unchecked.seconds}
+        os.sync()
+        found[PIN] = statistics.median(map(pinned, PINS[1:]))
+        found[EDIT] = median(lambda: edited("--smoke=none", "--push", "--tag", tag))
+    with registry(storage) as tag:
+        # With no GPU, the default level runs these same checks, and then refuses to push.
+        checked = cold("cpu", tag)
+        found |= {CHECKED: checked.seconds, MEMORY: max(checked.megabytes, unchecked.megabytes)}
+        found[SIZE] = size_of(tag) / 1e9
     os.sync()
-    found[PIN] = statistics.median(map(pinned, PINS[1:]))
-    found[EDIT] = median(edited)
-    if is_first:
-        found["Unpacking, then the static and cpu stages, s"] = project.run("build", "--smoke=cpu").seconds
-        found["Nothing changed, with its report, s"] = median(lambda: project.run("build", "--smoke=cpu").seconds)
+    found[VERIFIED] = median(edited)
+    found[UNCHANGED] = median(lambda: project.run("build").seconds)
+    found[OWN_START] = median(project.own_start)
     shutil.rmtree(project.cache)
     return found
 
 
-def measure_peer(work: Path, url: str, tag: str, locks: list[list[dict[str, Any]]], is_first: bool) -> dict[str, float]:
-    with empty_docker(work) as docker:
-        peer = BuildKit(docker, work, url, tag)
-        found = {COLD: peer.publish(locks[0])}
+def measure_peer(work: Path, url: str, storage: Path, locks: Locks, is_first: bool) -> dict[str, float]:
+    with registry(storage) as tag, empty_docker(work) as docker:
+        peer = BuildKit(docker, work, url, tag, "zstd")
+        found = {COLD: peer.publish(locks[0]), SIZE: size_of(tag) / 1e9}
         if is_first:
             found[PIN] = peer.publish(locks[1])
             found[EDIT] = median(lambda: peer.publish(locks[1]))
     return found
 
 
+def measure_indexed_peer(work: Path, url: str, storage: Path, locks: Locks) -> dict[str, float]:
+    """SOCI reads only gzip."""
+    with registry(storage) as tag, empty_docker(work) as docker:
+        seconds = BuildKit(docker, work, url, tag, "gzip").publish(locks[0])
+        size = size_of(tag)
+    return {COLD: seconds + add_soci_index(work, storage), SIZE: size / 1e9}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="a folder to work in; the wheels stay there for the next run")
     parser.add_argument("--rounds", type=int, default=2, help="each takes the builders in the opposite order")
-    parser.add_argument("--earlier", metavar="PROGRAM", help="an earlier imgforge, to measure in the first round")
     options = parser.parse_args()
     work = options.work.resolve()
     (work / "wheels").mkdir(parents=True, exist_ok=True)
     projects = {
-        "imgforge, gzip": Project(work / "gzip", IMGFORGE, {}),
-        "imgforge, zstd and slim": Project(work / "zstd", IMGFORGE, {"compression": "zstd", "slim": True}),
+        "imgforge, gzip": Project(work / "gzip", {}),
+        "imgforge, zstd and slim": Project(work / "zstd", {"compression": "zstd", "slim": True}),
+        "imgforge, lazy and slim": Project(work / "lazy", {"lazy": True, "slim": True}),
     }
-    builders = [PEER, *projects]
-    earlier = {"An earlier imgforge": Project(work / "earlier", options.earlier, {})} if options.earlier else {}
-    figures = Figures([*builders, *earlier])
+    builders = [PEER, INDEXED_PEER, *projects]
+    figures = Figures(builders.copy())
     locks = gather_wheels(projects["imgforge, gzip"], work)
     with serving(work / "wheels") as url:
         for number in range(options.rounds):
-            is_first = number == 0
-            for name in figures.builders if is_first else builders:
-                with registry(work) as tag:
-                    if name == PEER:
-                        found = measure_peer(work, url, tag, locks, is_first)
-                    else:
-                        found = measure_imgforge((projects | earlier)[name], url, tag, is_first)
-                    found[SIZE] = size_of(tag) / 1e9
-                    with empty_docker(work) as node:
-                        found[PULL] = node.pull_and_import(tag)
+            for name in builders:
+                storage = work / ("indexed-registry" if name == INDEXED_PEER else "registry")
+                if name == PEER:
+                    found = measure_peer(work, url, storage, locks, is_first=number == 0)
+                elif name == INDEXED_PEER:
+                    # Its build takes minutes, so later rounds start the same image.
+                    found = measure_indexed_peer(work, url, storage, locks) if number == 0 else {}
+                else:
+                    found = measure_imgforge(projects[name], url, storage)
+                is_lazy = name == INDEXED_PEER or name in projects and "lazy" in projects[name].image
+                start = first_step(work, storage, is_lazy)
+                found |= {STEP: start.seconds, FETCHED: start.megabytes}
                 print(name, found, file=sys.stderr)
                 for case, value in found.items():
                     figures.add(case, name, value)

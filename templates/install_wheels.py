@@ -1,6 +1,6 @@
 """Fetches wheels, checks their sha256, and installs them under a root folder as the wheel format says.
 
-    install_wheels.py ROOT (URL|PATH)#sha256=HEX... [--leave-out=PATTERN...] [--keep=PATTERN...]
+    install_wheels.py ROOT (URL|PATH)#sha256=HEX... [--leave-out=PATTERN...] [--keep=PATTERN...] [--strip=PATTERN...]
 
 It gives the same files as imgforge's native builder. Runs on Python 2.7 and later.
 """
@@ -16,6 +16,7 @@ import os
 import re
 import shutil
 import ssl
+import struct
 import sys
 import tempfile
 import time
@@ -38,6 +39,11 @@ SCRIPT = 'import sys\nfrom {0} import {1}\nif __name__ == "__main__":\n    sys.e
 # The time of every file in an image.
 MTIME = int(os.environ["SOURCE_DATE_EPOCH"])
 ATTEMPTS = 4
+ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
+# Its name, type, flags, address, offset, size, link, info, alignment and the size of an entry.
+SECTION = struct.Struct(str("<IIQQQQIIQQ"))
+TYPE, OFFSET, SIZE, LINK = 1, 4, 5, 6
+SHT_SYMTAB, SHT_NOBITS = 2, 8
 
 
 def fetch(place):
@@ -103,6 +109,41 @@ def matches(path, flag):
     return any(fnmatch.fnmatchcase(path, pattern) for pattern in patterns)
 
 
+def strip(file):
+    # type: (IO[bytes]) -> bool
+    """Cuts the symbol table off the end of a shared library, if it is there. Each section keeps its number."""
+
+    def read(offset, size):
+        # type: (int, int) -> bytes
+        file.seek(offset)
+        return file.read(size)
+
+    if read(0, 6) != ELF_64_LITTLE_ENDIAN:
+        return False
+    segments_at, sections_at = struct.unpack(str("<QQ"), read(32, 16))
+    segment_count, section_count, section_names = struct.unpack(str("<H2xHH"), read(56, 8))
+    sections = [list(SECTION.unpack(read(sections_at + SECTION.size * n, SECTION.size))) for n in range(section_count)]
+    symbols = next((n for n, section in enumerate(sections) if section[TYPE] == SHT_SYMTAB), None)
+    if symbols is None or sections[symbols][LINK] == section_names:
+        return False
+    symbol_names = sections[symbols][LINK]
+    cut = min(sections[symbols][OFFSET], sections[symbol_names][OFFSET])
+    sections[symbols] = sections[symbol_names] = sections[0]
+    kept = [struct.unpack(str("<8xQ16xQ"), read(segments_at + 56 * n, 40)) for n in range(segment_count)]
+    kept += [(it[OFFSET], it[SIZE]) for n, it in enumerate(sections) if n != section_names and it[TYPE] != SHT_NOBITS]
+    if any(offset + size > cut for offset, size in kept):
+        return False
+    end = read(sections[section_names][OFFSET], sections[section_names][SIZE])
+    end += b"\0" * (-(cut + len(end)) % 8)
+    sections[section_names][OFFSET] = cut
+    file.truncate(cut)
+    file.seek(40)
+    file.write(struct.pack(str("<Q"), cut + len(end)))
+    file.seek(cut)
+    file.write(end + b"".join(SECTION.pack(*section) for section in sections))
+    return True
+
+
 def install(root, wheel):
     # type: (str, zipfile.ZipFile) -> None
     rows = {}  # type: dict[str, tuple[str, int]]
@@ -112,8 +153,10 @@ def install(root, wheel):
         target = (root + os.path.normpath(os.path.join(SITE, path))).encode("utf-8")
         if not os.path.isdir(os.path.dirname(target)):
             os.makedirs(os.path.dirname(target))
-        with open(target, "wb") as file:
+        with open(target, "w+b") as file:
             shutil.copyfileobj(source, file, 1 << 20)
+            if matches(path, "--strip=") and strip(file):
+                digest = ""
         os.chmod(target, 0o755 if executable else 0o644)
         os.utime(target, (MTIME, MTIME))
         rows[path] = (digest, os.path.getsize(target))

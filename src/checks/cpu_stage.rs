@@ -3,20 +3,14 @@
 
 use anyhow::Result;
 use lazy_regex::regex;
-use serde::{Deserialize, Serialize};
 
 use super::EarlierPass;
+use super::earlier::{Passed, RehearsalOf, StackOf, StackResults};
 use super::running::{Probe, Results};
-use crate::oci::{HISTORY_PREFIX, Image};
-use crate::probe::{self, CARD_REHEARSAL, Check, JOB, Supplies, TRIAL, Trial};
+use crate::probe::{CARD_REHEARSAL, Check, JOB, Supplies, TRIAL, Trial};
 use crate::remedy::Fault;
 use crate::runtime::Runtime;
-use crate::store::{KeyInputs, Store, key_inputs};
-use crate::util::digest::Digest;
-use crate::util::image_paths::APP;
-
-/// The layers that change with the user's code, and that the rehearsal does not use.
-const OF_THE_APP: [&str; 2] = ["app", "projects"];
+use crate::store::{KeyInputs, Store};
 
 pub struct CpuStage<'a> {
     pub probe: Probe<'a>,
@@ -24,37 +18,48 @@ pub struct CpuStage<'a> {
     pub store: &'a Store,
     /// The image's folder of packages.
     pub site: &'a str,
+    /// The names in its working folder.
+    pub beside_the_job: &'a [String],
     pub supplies: Option<&'a Supplies>,
     pub earlier_pass: EarlierPass,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Rehearsed {
-    check: Check,
-    warnings: Vec<String>,
-}
-
-/// The last rehearsal of all but an image's app. It has no value unless that passed in every part.
-struct RehearsalOf<'a>(&'a Probe<'a>);
-
-key_inputs!(RehearsalOf<'_> => Option<Rehearsed>, version 1, |it| {
-    let Probe { image, settings, .. } = it.0;
-    let config = image.run_config();
-    (env!("CARGO_PKG_VERSION"), probe::fingerprint(), layers_without_app(image), config.env, config.user, &settings.cards)
-});
-
 impl CpuStage<'_> {
     pub fn run(&self) -> Result<Results> {
+        let supplies = &self.supplies.cloned().unwrap_or_default();
+        let key = StackOf {
+            probe: &self.probe,
+            beside_the_job: self.beside_the_job,
+            variables: &supplies.env,
+        }
+        .key();
+        let mut earlier = match self.earlier_pass {
+            EarlierPass::Stands => self.store.get(key).unwrap_or_default(),
+            EarlierPass::IsRepeated => StackResults::default(),
+        };
+        // A mount can bring modules, and may have changed.
+        let found_names = earlier.found_names.take();
+        let found_names = found_names.filter(|_| supplies.mounts.is_empty());
+        // A test that ends in an error, or is killed, must not leave an earlier pass standing.
+        self.store.put(key, &StackResults::default())?;
         let (results, tried, rehearsed) = std::thread::scope(|scope| {
-            let trying = scope.spawn(|| self.try_job());
+            let trying = scope.spawn(|| self.try_job(supplies, found_names));
             let rehearsing = scope.spawn(|| self.rehearse());
             (
-                self.probe.run(self.runtime, None),
+                self.probe.run(self.runtime, None, earlier.passed),
                 trying.join().expect("the trial does not panic"),
                 rehearsing.join().expect("the rehearsal does not panic"),
             )
         });
         let (mut results, tried) = (results?, tried?);
+        let lasting = StackResults {
+            passed: results.lasting.clone(),
+            found_names: tried
+                .found_names
+                .clone()
+                .filter(|_| supplies.mounts.is_empty()),
+        };
+        self.store.put(key, &lasting)?;
         // The job could only repeat what these have said more plainly.
         let plainer = ["import", "entry-point"]
             .into_iter()
@@ -66,7 +71,7 @@ impl CpuStage<'_> {
             _ => results.checks.extend(tried.checks),
         }
         results.warnings.extend(tried.warnings);
-        if let Some(Rehearsed { check, warnings }) = rehearsed? {
+        if let Some(Passed { check, warnings }) = rehearsed? {
             let plainer = ["import", "cudnn-load", "gpu-rehearsal"]
                 .into_iter()
                 .find(|id| results.has_failed(id));
@@ -83,7 +88,7 @@ impl CpuStage<'_> {
         Ok(results)
     }
 
-    fn try_job(&self) -> Result<Results> {
+    fn try_job(&self, supplies: &Supplies, found_names: Option<String>) -> Result<Results> {
         let Probe {
             settings, image, ..
         } = self.probe;
@@ -95,7 +100,7 @@ impl CpuStage<'_> {
                 "it needs the mounts and variables of the spec, so name the spec in place of the image",
             ));
         }
-        let supplies = &self.supplies.cloned().unwrap_or_default();
+        trial.found_names = found_names;
         let try_as = |trial: &Trial| {
             self.probe
                 .try_job(self.runtime, trial.clone(), self.site, supplies)
@@ -122,8 +127,8 @@ impl CpuStage<'_> {
     }
 
     /// Nothing for a CPU image.
-    fn rehearse(&self) -> Result<Option<Rehearsed>> {
-        let untried = |why: &str| Rehearsed {
+    fn rehearse(&self) -> Result<Option<Passed>> {
+        let untried = |why: &str| Passed {
             check: Check::nothing_to_check(CARD_REHEARSAL, why),
             warnings: Vec::new(),
         };
@@ -147,7 +152,7 @@ impl CpuStage<'_> {
             Ok(rehearsal) => rehearsal,
             Err(why) => {
                 let why = format!("the simulated cards did not run: {why}");
-                return Ok(Some(Rehearsed {
+                return Ok(Some(Passed {
                     warnings: vec![why.clone()],
                     ..untried(&why)
                 }));
@@ -155,7 +160,7 @@ impl CpuStage<'_> {
         };
         let check = rehearsal.judge();
         let is_lasting = rehearsal.is_whole() && !check.has_failed();
-        let rehearsed = Some(Rehearsed {
+        let rehearsed = Some(Passed {
             check,
             warnings: rehearsal.warnings(),
         });
@@ -180,24 +185,4 @@ fn no_trial(why: &str) -> Results {
         checks: TRIAL.map(|id| Check::not_run(id, why)).into(),
         ..Results::default()
     }
-}
-
-fn layers_without_app(image: &Image) -> Vec<Digest> {
-    let config = image.config_json();
-    let history = config["history"].as_array().into_iter().flatten();
-    let mut history = history.filter(|entry| entry["empty_layer"] != true);
-    // With a variable such as PYTHONPATH, the app's code can take part in anything.
-    let variables = image.run_config().env.unwrap_or_default();
-    let is_apart = !variables.iter().any(|variable| variable.contains(APP));
-    let mut layers = Vec::new();
-    for layer in &image.layers {
-        let made_by = history
-            .next()
-            .and_then(|entry| entry["created_by"].as_str());
-        let name = made_by.and_then(|text| text.strip_prefix(HISTORY_PREFIX));
-        if !is_apart || name.is_none_or(|name| !OF_THE_APP.contains(&name)) {
-            layers.push(layer.digest);
-        }
-    }
-    layers
 }

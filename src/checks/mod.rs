@@ -4,6 +4,7 @@ mod advice;
 mod cards;
 mod cpu_stage;
 mod cudnn;
+mod earlier;
 mod elsewhere;
 mod frameworks;
 mod history;
@@ -13,6 +14,7 @@ mod kubernetes;
 mod left_out;
 mod libraries;
 mod loader;
+mod reads;
 mod running;
 mod symbols;
 mod trial;
@@ -23,6 +25,7 @@ use serde::{Deserialize, Serialize};
 
 pub use advice::CompleteEdit;
 pub use kubernetes::Cluster;
+pub use reads::Reads;
 
 use crate::compat::CompatTable;
 use crate::images::ImageStore;
@@ -285,11 +288,13 @@ impl Checker<'_> {
                 if support.is_emulated {
                     findings.note_emulation();
                 }
+                let names = earlier::beside_the_job(installation.rootfs, &candidate.image);
                 let stage = CpuStage {
                     probe: findings.probe(&candidate.image),
                     runtime,
                     store: &self.images.store,
                     site: &installation.site,
+                    beside_the_job: &names,
                     supplies: candidate.supplies.as_ref(),
                     earlier_pass,
                 };
@@ -368,7 +373,7 @@ impl Checker<'_> {
             Err(why) => return Ok(Err(why)),
         };
         self.images.pull_layers(&image.layers)?;
-        match findings.probe(image).run(runtime, Some(driver)) {
+        match findings.probe(image).run(runtime, Some(driver), Vec::new()) {
             Ok(mut results) => {
                 let warnings =
                     advice::advise(&mut results.checks, &self.complete_edit, findings.debian);

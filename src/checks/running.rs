@@ -1,5 +1,6 @@
 //! The cpu and gpu stages: runs the probe in the image and reads its results.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -7,13 +8,14 @@ use pep440_rs::Version;
 use serde::Deserialize;
 
 use super::cards::Rehearsal;
+use super::earlier::Passed;
 use super::trial::{Account, Lookups, missing_program};
 use crate::doctor::{self, Exception};
 use crate::layer::{Access, FileTree, Node};
 use crate::oci::Image;
 use crate::probe::{
     self, APP_IMPORTS, CARD_REHEARSAL, Check, CheckPlan, DEFAULT_TIMEOUT, Devices, JOB,
-    ProbeSettings, Stage, Supplies, TRIAL, Trial,
+    OF_THE_STACK, ProbeSettings, Stage, Supplies, TRIAL, Trial,
 };
 use crate::remedy::Fault;
 use crate::runtime::{Driver, Mount, RunRequest, Runtime, TimedOut};
@@ -49,6 +51,11 @@ pub struct Results {
     /// Whether the job has stopped for want of a GPU.
     pub job_wants_gpu: bool,
     pub rehearsal: Option<Rehearsal>,
+    /// Those of `checks` that an edit of the app cannot change.
+    pub lasting: Vec<Passed>,
+    pub found_names: Option<String>,
+    /// The bytes that the job has read of each file, if the trial was asked for them.
+    pub reads: Option<BTreeMap<String, u64>>,
 }
 
 impl Results {
@@ -71,6 +78,9 @@ struct Line {
     /// The exceptions behind a failure.
     #[serde(default)]
     errors: Vec<Exception>,
+    /// Whether a module of the user's had been loaded when the check ended.
+    #[serde(default)]
+    has_own_code: bool,
 }
 
 #[derive(Deserialize)]
@@ -85,8 +95,13 @@ enum Subject {
 
 impl Probe<'_> {
     /// Runs the gpu stage if there is a driver, and the cpu stage otherwise. A check that gives no
-    /// result has failed.
-    pub fn run(&self, runtime: &dyn Runtime, driver: Option<&Driver>) -> Result<Results> {
+    /// result has failed. Those that have `passed` are not run again.
+    pub fn run(
+        &self,
+        runtime: &dyn Runtime,
+        driver: Option<&Driver>,
+        passed: Vec<Passed>,
+    ) -> Result<Results> {
         let (stage, name) = if driver.is_some() {
             (Stage::Gpu, "gpu")
         } else {
@@ -95,18 +110,30 @@ impl Probe<'_> {
         let plan = CheckPlan::new(self.settings);
         let mut required = plan.required(stage);
         required.retain(|id| !TRIAL.contains(id) && *id != CARD_REHEARSAL);
+        required.retain(|id| passed.iter().all(|it| it.check.id != *id));
         let mut limit = self.time_for_each() * (required.len() as u32 + EXTRA_CHECKS) + STARTING;
         if stage == Stage::Gpu
             && let Some(seconds) = self.settings.ptx_timeout()
         {
             limit += Duration::from_secs(seconds.into());
         }
-        let request = RunRequest {
+        let mut request = RunRequest {
             driver,
             timeout: Some(limit),
             ..self.request(name)?
         };
-        self.collect(runtime, &request, &format!("{name} stage"), required)
+        let skipped = passed.iter().map(|it| format!("--skip={}", it.check.id));
+        request.command.extend(skipped);
+        let mut results = self.collect(runtime, &request, &format!("{name} stage"), required)?;
+        for earlier in passed {
+            results.checks.push(earlier.check.clone());
+            results.warnings.extend(earlier.warnings.clone());
+            results.lasting.push(earlier);
+        }
+        results
+            .checks
+            .retain(|check| check.applies || !plan.is_optional(&check.id));
+        Ok(results)
     }
 
     /// Plays TensorFlow's first work on each simulated card. The inner error says why the
@@ -217,14 +244,16 @@ impl Probe<'_> {
         let mut results = Results::default();
         let lines = output.lines().filter_map(|line| line.strip_prefix(MARK));
         for line in lines.filter_map(|line| serde_json::from_str::<Line>(line).ok()) {
-            results.warnings.extend(line.warnings);
+            results.warnings.extend(line.warnings.clone());
             let check = match (line.subject, &self.settings.trial) {
                 (Subject::Check(check), _) => self.with_faults(check, &line.errors, &line.log),
                 (Subject::Job { detail }, Some(trial)) => {
+                    results.reads = detail.reads.clone();
                     results.job_wants_gpu = detail.wants_gpu(trial, self.tensorflow);
                     detail.judge(trial, self.tensorflow)
                 }
                 (Subject::Lookups { detail }, Some(_)) => {
+                    results.found_names = detail.found_names.clone().filter(|_| !line.has_own_code);
                     let job = results.checks.iter().find(|check| check.id == JOB);
                     let death = job.and_then(|job| job.faults.first());
                     detail.judge(APP_IMPORTS, death, self.tensorflow)
@@ -239,6 +268,12 @@ impl Probe<'_> {
                 }
                 (_, None) => continue,
             };
+            if check.is_settled() && OF_THE_STACK.contains(&&*check.id) && !line.has_own_code {
+                results.lasting.push(Passed {
+                    check: check.clone(),
+                    warnings: line.warnings,
+                });
+            }
             results.checks.push(check);
         }
         results

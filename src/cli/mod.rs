@@ -150,6 +150,7 @@ fn run(Cli { command, global }: Cli) -> Result<u8> {
         log::start();
     }
     interrupt::when_first_needed(signals::handle);
+    signals::clean_up_on_panic();
     match command {
         Command::Run(run) => return run.run(&global),
         Command::Init(command) => command.run(&global)?,

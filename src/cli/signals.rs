@@ -1,4 +1,6 @@
-//! The program's signals.
+//! The program's signals, and its panics.
+
+use std::time::Duration;
 
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
@@ -7,6 +9,9 @@ use crate::util::interrupt::{self, Interrupt};
 
 /// As a shell reports a program that Ctrl-C has ended.
 const INTERRUPTED: i32 = 130;
+/// As any Rust program exits after a panic.
+const PANICKED: i32 = 101;
+const CLEANING: Duration = Duration::from_secs(20);
 /// Linux's SI_KERNEL, which a signal from the terminal has.
 const FROM_KERNEL: i32 = 0x80;
 
@@ -27,6 +32,22 @@ pub fn handle() {
             }
         }
     });
+}
+
+/// The release build does not unwind, so nothing else would remove containers and half-written files.
+pub fn clean_up_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        // The thread that has panicked may hold a lock that the cleaning needs.
+        let (done, wait) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            interrupt::clean_up();
+            done.send(())
+        });
+        let _ = wait.recv_timeout(CLEANING);
+        std::process::exit(PANICKED);
+    }));
 }
 
 /// As under `nohup`.

@@ -23,6 +23,16 @@ impl Size {
             chart(&sizes.layers);
             say!("\nunpacked, by package:");
             chart(&sizes.packages);
+            if let Some(read) = &sizes.read {
+                let percent = 100 * read.size / read.of.max(1);
+                say!("\n{}", read.trial);
+                say!(
+                    "it read {} of the {} unpacked ({percent}%), by layer:",
+                    size(read.size),
+                    size(read.of)
+                );
+                chart(&read.layers);
+            }
             if !sizes.could_go.is_empty() {
                 say!("\nwhat could go:");
             }

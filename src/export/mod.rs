@@ -140,7 +140,7 @@ pub fn write_all(sources: &Sources, approved: &[Approved], exports: &Exports) ->
     let names = &exports.names;
     if exports.load || !exports.outputs.is_empty() {
         for image in &images {
-            sources.images.pull_layers(&image.layers)?;
+            sources.images.pull_blobs(&image.blobs())?;
         }
     }
     for output in exports.outputs {

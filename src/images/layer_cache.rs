@@ -80,6 +80,15 @@ impl LayerCache {
         }
     }
 
+    /// That of a base which is another's image. zstd would keep nodes from sharing its layers with
+    /// that image, for little gain.
+    pub fn base_packing(&self) -> Packing {
+        match self.packing {
+            Packing::Lazy => Packing::Lazy,
+            Packing::Gzip | Packing::Zstd => Packing::Gzip,
+        }
+    }
+
     /// The layer for `key`, written from `files` unless it is known. A known one may lie in a
     /// registry alone.
     pub fn layer(
@@ -127,7 +136,7 @@ impl LayerCache {
                     })
             };
             let layer = match packing {
-                Packing::Gzip => write()?,
+                Packing::Gzip | Packing::Lazy => write()?,
                 Packing::Zstd => self.windows.with(size, write)?,
             };
             files.check_unchanged()?;
@@ -157,7 +166,7 @@ impl LayerCache {
         let known = || {
             self.store
                 .get(key)
-                .filter(|image| image.layers.iter().all(|layer| images.can_get(layer)))
+                .filter(|image| image.blobs().iter().all(|blob| images.can_get(blob)))
         };
         self.making.run(key.digest(), || {
             if known().is_none() {
@@ -182,7 +191,7 @@ impl LayerCache {
         let stored = self
             .store
             .get(key)
-            .filter(|layer| self.store.has_blob(&layer.digest, layer.size));
+            .filter(|layer| self.store.has_all(layer.blobs()));
         stored.or_else(|| {
             self.memory
                 .remote
@@ -232,9 +241,11 @@ impl LayerCache {
                         Ok(repository.describe(version, images.platform).ok())
                     })?;
                     for (key, layer) in found.iter().flatten().flat_map(keyed_layers) {
-                        if wanted.contains(&key) && repository.has_blob(&layer.digest)? {
+                        if wanted.contains(&key) && has_layer(&repository, &layer)? {
                             wanted.remove(&key);
-                            images.locations.add(&layer.digest, source);
+                            for blob in layer.blobs() {
+                                images.locations.add(&blob.digest, source);
+                            }
                             self.memory.remote.lock().unwrap().insert(key, layer);
                         }
                     }
@@ -246,6 +257,15 @@ impl LayerCache {
             },
         )
     }
+}
+
+fn has_layer(repository: &Repository, layer: &Layer) -> Result<bool> {
+    for blob in layer.blobs() {
+        if !repository.has_blob(&blob.digest)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Each entry of our images' history has its layer's key as its comment.

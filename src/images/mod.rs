@@ -18,7 +18,7 @@ use crate::net::Net;
 use crate::oci::{Image, Lineage, Location, Reference, read_archive, read_layout};
 use crate::registry::{Access, BlobLocations, Repository};
 use crate::runtime::{Engine, EngineChoice};
-use crate::store::Store;
+use crate::store::{Blob, Store};
 use crate::util::digest::Digest;
 use crate::util::error::Failure;
 use crate::util::once::OnceMap;
@@ -121,8 +121,8 @@ impl ImageStore {
             Location::Registry(reference) => {
                 let repository = Repository::open(&self.net, reference, Access::Pull)?;
                 let image = repository.describe(&reference.version(), platform)?;
-                for layer in &image.layers {
-                    self.locations.add(&layer.digest, reference);
+                for blob in image.blobs() {
+                    self.locations.add(&blob.digest, reference);
                 }
                 Ok(vec![image])
             }
@@ -139,18 +139,21 @@ impl ImageStore {
 
     /// Downloads those of the layers that lie in a registry alone.
     pub fn pull_layers(&self, layers: &[Layer]) -> Result<()> {
-        parallel::map(layers, DOWNLOADS, |layer| {
-            self.pulled.run(layer.digest, || {
-                self.locations.pull(&self.net, &self.store, layer)
+        self.pull_blobs(&Vec::from_iter(layers.iter().map(Layer::blob)))
+    }
+
+    pub fn pull_blobs(&self, blobs: &[Blob]) -> Result<()> {
+        parallel::map(blobs, DOWNLOADS, |blob| {
+            self.pulled.run(blob.digest, || {
+                self.locations.pull(&self.net, &self.store, blob)
             })
         })?;
         Ok(())
     }
 
-    /// Whether the layer is in the store, or in a registry that is known.
-    pub fn can_get(&self, layer: &Layer) -> bool {
-        self.store.has_blob(&layer.digest, layer.size)
-            || !self.locations.of(&layer.digest).is_empty()
+    /// Whether the blob is in the store, or in a registry that is known.
+    pub fn can_get(&self, blob: &Blob) -> bool {
+        self.store.has_blob(&blob.digest, blob.size) || !self.locations.of(&blob.digest).is_empty()
     }
 
     /// A file that imgforge puts in each of its images. The small layers are read first, and have

@@ -2,64 +2,103 @@
 //! everything else is compressed in pieces of a fixed size, so that the bytes do not depend on how
 //! they were written.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 
 use anyhow::Result;
-use flate2::{Compress, Compression, FlushCompress, Status};
+use flate2::{Compress, Compression, FlushCompress};
+
+use super::inflate::{Deflated, Inflater, Stops};
 
 /// Deflate, no name, no time, unknown system.
-const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 255];
+pub const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 255];
 const PIECE: usize = 1 << 20;
 /// Several times as fast as the usual level 6, for layers that are some hundredths larger.
 const LEVEL: u32 = 2;
 
+/// Bytes that wait to be compressed together.
+pub struct Piece {
+    plain: Vec<u8>,
+    compress: Compress,
+}
+
+impl Piece {
+    pub fn new() -> Self {
+        Self {
+            plain: Vec::new(),
+            compress: Compress::new(Compression::new(LEVEL), false),
+        }
+    }
+
+    pub fn plain(&self) -> &[u8] {
+        &self.plain
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.plain.len() == PIECE
+    }
+
+    /// Says how many of the bytes it has room for.
+    pub fn fill(&mut self, bytes: &[u8]) -> usize {
+        let taken = bytes.len().min(PIECE - self.plain.len());
+        self.plain.extend_from_slice(&bytes[..taken]);
+        taken
+    }
+
+    /// Empties the piece into a deflate stream that refers to no earlier one.
+    pub fn deflate(&mut self, ending: FlushCompress) -> io::Result<Vec<u8>> {
+        let mut packed = Vec::with_capacity(self.plain.len() + self.plain.len() / 4 + 128);
+        self.compress.reset();
+        self.compress
+            .compress_vec(&self.plain, &mut packed, ending)?;
+        assert!(
+            packed.len() < packed.capacity(),
+            "deflate grows its input by less than a quarter"
+        );
+        self.plain.clear();
+        Ok(packed)
+    }
+}
+
 pub struct Members<W> {
     out: W,
-    pending: Vec<u8>,
-    compress: Compress,
+    piece: Piece,
 }
 
 impl<W: Write> Members<W> {
     pub fn new(out: W) -> Self {
         Self {
             out,
-            pending: Vec::new(),
-            compress: Compress::new(Compression::new(LEVEL), false),
+            piece: Piece::new(),
         }
     }
 
     fn end_member(&mut self) -> io::Result<()> {
-        if self.pending.is_empty() {
+        let plain = self.piece.plain();
+        if plain.is_empty() {
             return Ok(());
         }
-        let mut member = Vec::with_capacity(self.pending.len() + self.pending.len() / 4 + 128);
-        member.extend(HEADER);
-        self.compress.reset();
-        let status =
-            self.compress
-                .compress_vec(&self.pending, &mut member, FlushCompress::Finish)?;
-        assert_eq!(
-            status,
-            Status::StreamEnd,
-            "deflate grows its input by less than a quarter"
-        );
-        let crc = crc32fast::hash(&self.pending);
-        member.extend(trailer(crc, self.pending.len() as u64));
-        self.pending.clear();
-        self.out.write_all(&member)
+        let trailer = trailer(crc32fast::hash(plain), plain.len() as u64);
+        self.out.write_all(&HEADER)?;
+        self.out
+            .write_all(&self.piece.deflate(FlushCompress::Finish)?)?;
+        self.out.write_all(&trailer)
     }
 
-    /// Makes one member of the deflate stream that `stream` writes.
+    /// Makes one member of a deflate stream, and hands what it inflates to `on_plain`.
     pub fn splice(
         &mut self,
-        size: u64,
-        crc: u32,
-        stream: impl FnOnce(&mut W) -> Result<()>,
+        inflater: &mut Inflater,
+        stream: Deflated<impl Read>,
+        mut on_plain: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         self.end_member()?;
+        let trailer = trailer(stream.crc, stream.size);
         self.out.write_all(&HEADER)?;
-        stream(&mut self.out)?;
-        Ok(self.out.write_all(&trailer(crc, size))?)
+        inflater.run(stream, Stops::Anywhere, |step| {
+            self.out.write_all(step.raw)?;
+            on_plain(step.plain)
+        })?;
+        Ok(self.out.write_all(&trailer)?)
     }
 
     pub fn finish(mut self) -> io::Result<W> {
@@ -70,9 +109,8 @@ impl<W: Write> Members<W> {
 
 impl<W: Write> Write for Members<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let taken = bytes.len().min(PIECE - self.pending.len());
-        self.pending.extend_from_slice(&bytes[..taken]);
-        if self.pending.len() == PIECE {
+        let taken = self.piece.fill(bytes);
+        if self.piece.is_full() {
             self.end_member()?;
         }
         Ok(taken)
@@ -84,6 +122,6 @@ impl<W: Write> Write for Members<W> {
 }
 
 /// gzip keeps the size modulo 2^32.
-fn trailer(crc: u32, size: u64) -> [u8; 8] {
+pub fn trailer(crc: u32, size: u64) -> [u8; 8] {
     (u64::from(crc) | size << 32).to_le_bytes()
 }

@@ -8,6 +8,7 @@ pub mod folder;
 mod gzip;
 mod inflate;
 mod key;
+mod lazy;
 mod node;
 mod packer;
 mod rootfs;
@@ -28,13 +29,14 @@ pub use access::{Access, Owner};
 pub use accounts::Account;
 pub use file_tree::{FileTree, clean_path};
 pub use key::{LayerKey, stored_key};
+pub use lazy::{SPAN_SIZE, Ztoc};
 pub use node::{Data, Node};
 pub use packer::Packing;
 pub use rootfs::Rootfs;
 pub use write::{MTIME, recompress, write_layer, write_tar, write_tar_to_add, write_tree};
 pub use zip::{Member, Zip};
 
-use crate::store::Store;
+use crate::store::{Blob, Store};
 use crate::util::digest::{BUFFER, DiffId, Digest};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,6 +45,9 @@ pub struct Layer {
     pub diff_id: DiffId,
     pub size: u64,
     pub compression: Compression,
+    /// Only a layer that can be read lazily has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ztoc: Option<Ztoc>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +70,28 @@ impl Compression {
 }
 
 impl Layer {
+    pub fn blob(&self) -> Blob {
+        Blob {
+            digest: self.digest,
+            size: self.size,
+        }
+    }
+
+    /// Its own blob, and its ztoc's.
+    pub fn blobs(&self) -> impl Iterator<Item = Blob> + use<> {
+        std::iter::once(self.blob()).chain(self.ztoc.map(|ztoc| ztoc.blob))
+    }
+
+    /// The layer as an image of that packing lists it, if its blob will do there.
+    pub fn as_packed(&self, packing: Packing) -> Option<Self> {
+        let ztoc = self.ztoc.filter(|_| packing == Packing::Lazy);
+        let lacks_ztoc = ztoc.is_none() && packing.for_size(self.size) == Packing::Lazy;
+        (self.compression == packing.compression() && !lacks_ztoc).then(|| Self {
+            ztoc,
+            ..self.clone()
+        })
+    }
+
     /// The layer's tar stream.
     pub fn tar(&self, store: &Store) -> Result<Box<dyn Read>> {
         self.compression.decode(store.read_blob(&self.digest)?)

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 
@@ -15,9 +16,15 @@ use crate::util::parallel;
 /// Linux gives up on a path after this many links.
 const MAX_LINKS: usize = 40;
 
+/// Where a path lies on this machine: one file, or the folders that are merged.
+type Places = Arc<[PathBuf]>;
+
 pub struct Rootfs {
     /// The top layer comes first.
-    trees: Vec<PathBuf>,
+    trees: Places,
+    /// The names that have been looked up in merged folders, each after the folder's first place.
+    /// One takes two system calls for every layer to find.
+    merged: Mutex<HashMap<PathBuf, Places>>,
     /// By its place on this machine, what is not root's with the mode 644 or 755.
     unusual: HashMap<PathBuf, (String, Access)>,
 }
@@ -25,8 +32,7 @@ pub struct Rootfs {
 /// A path with no links left in it.
 pub struct Found {
     pub path: String,
-    /// Where it lies on this machine: one file, or the folders that are merged.
-    places: Vec<PathBuf>,
+    places: Places,
 }
 
 impl Found {
@@ -38,17 +44,19 @@ impl Found {
 impl Rootfs {
     pub fn of(store: &Store, layers: &[Layer]) -> Result<Self> {
         let unpacked = parallel::map(layers, parallel::cores(), |layer| layer.tree(store))?;
-        let mut rootfs = Self {
-            trees: Vec::new(),
-            unusual: HashMap::new(),
-        };
+        let mut trees = Vec::new();
+        let mut all_unusual = HashMap::new();
         for Tree { path, unusual } in unpacked.into_iter().rev() {
             for (name, access) in unusual.0 {
-                rootfs.unusual.insert(path.join(&name), (name, access));
+                all_unusual.insert(path.join(&name), (name, access));
             }
-            rootfs.trees.push(path);
+            trees.push(path);
         }
-        Ok(rootfs)
+        Ok(Self {
+            trees: trees.into(),
+            merged: Mutex::default(),
+            unusual: all_unusual,
+        })
     }
 
     /// The paths that some layer has with another owner than root, or another mode than 644 or 755.
@@ -62,9 +70,21 @@ impl Rootfs {
         &self.trees
     }
 
+    /// The bytes of all its files, and of those that higher layers hide.
+    pub fn size(&self) -> Result<u64> {
+        let mut bytes = 0;
+        for entry in self.trees.iter().flat_map(walkdir::WalkDir::new) {
+            let metadata = entry?.metadata()?;
+            if metadata.is_file() {
+                bytes += metadata.len();
+            }
+        }
+        Ok(bytes)
+    }
+
     /// Follows an absolute path as the kernel would inside the image.
     pub fn find(&self, path: &str) -> Option<Found> {
-        let mut stack: Vec<(String, Vec<PathBuf>)> = Vec::new();
+        let mut stack: Vec<(String, Places)> = Vec::new();
         let mut rest: Vec<String> = path.rsplit('/').map(str::to_owned).collect();
         let mut links = 0;
         while let Some(part) = rest.pop() {
@@ -75,8 +95,9 @@ impl Rootfs {
                 }
                 name => {
                     let folders = stack.last().map_or(&self.trees, |(_, places)| places);
-                    let places = child(folders, name);
-                    let Ok(target) = places.first()?.read_link() else {
+                    let places = self.child(folders, name);
+                    let file = Some(places.first()?).filter(|_| places.len() == 1);
+                    let Some(target) = file.and_then(|it| it.read_link().ok()) else {
                         stack.push((part, places));
                         continue;
                     };
@@ -174,6 +195,20 @@ impl Rootfs {
             Some((folder, name)) => format!("{}/{name}", self.landing(folder)),
             None => path.to_owned(),
         }
+    }
+
+    fn child(&self, folders: &[PathBuf], name: &str) -> Places {
+        let Some(key) = folders.first().map(|first| first.join(name)) else {
+            return Places::default();
+        };
+        if let Some(known) = self.merged.lock().unwrap().get(&key) {
+            return known.clone();
+        }
+        let places = Places::from(child(folders, name));
+        if folders.len() > 1 {
+            self.merged.lock().unwrap().insert(key, places.clone());
+        }
+        places
     }
 
     fn node_at(&self, place: &Path) -> Result<Option<Node>> {

@@ -10,21 +10,18 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use tar::{EntryType, Header};
 
-use super::inflate::Inflater;
+use super::inflate::{Deflated, Inflater};
 use super::node::At;
 use super::packer::Packer;
 use super::tree::{Tree, Unusual};
 use super::{Data, FileTree, Layer, Node, Packing, access, unpack};
 use crate::store::Store;
-use crate::util::digest::{BUFFER, DiffId, Hashing, copy};
+use crate::util::digest::{BUFFER, DiffId, Hashing};
 use crate::util::events::Task;
 
 /// The time of every file: 2 January 1980, since zip programs refuse files older than 1980 in any
 /// time zone.
 pub const MTIME: u64 = 315_619_200;
-/// A smaller file is compressed again, in one gzip member with its neighbours. Decoders pay for
-/// each member, and such files shrink more together.
-const SMALLEST_SPLICE: u64 = 32 << 10;
 const BLOCK: usize = 512;
 const ZEROS: [u8; 2 * BLOCK] = [0; 2 * BLOCK];
 
@@ -49,7 +46,7 @@ pub fn write_layer(
     let hard_links = contents.hard_links();
     for (path, node) in contents.iter() {
         if let Some(first) = hard_links.get(path) {
-            writer.plain(&link_header(path, node, first)?)?;
+            writer.header(&link_header(path, node, first)?)?;
             if let Some(tree) = &tree {
                 fs_err::hard_link(tree.path().join(first), tree.path().join(path))?;
             }
@@ -59,7 +56,7 @@ pub fn write_layer(
             Some(tree) => create(tree.path(), path, node)?,
             None => None,
         };
-        writer.plain(&header(path, node)?)?;
+        writer.header(&header(path, node)?)?;
         if let Some(data) = node.data() {
             writer
                 .data(data, file.as_ref(), task)
@@ -72,9 +69,9 @@ pub fn write_layer(
         }
     }
     writer.plain(&ZEROS)?;
-    let (digest, size) = writer.packer.finish()?;
     let (_, tar_digest, _) = writer.tar.finish();
     let diff_id = DiffId(tar_digest);
+    let layer = writer.packer.finish(diff_id)?;
     if let Some(tree) = tree {
         let mut unusual = Unusual::default();
         for (path, node) in contents.iter() {
@@ -84,12 +81,7 @@ pub fn write_layer(
         }
         Tree::publish(store, &diff_id, tree, unusual)?;
     }
-    Ok(Layer {
-        digest,
-        diff_id,
-        size,
-        compression: packing.compression(),
-    })
+    Ok(layer)
 }
 
 /// Writes the tar stream alone.
@@ -145,17 +137,11 @@ pub fn write_tree(contents: &FileTree, root: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The same layer in another compression.
+/// The same layer in another packing.
 pub fn recompress(store: &Store, layer: &Layer, packing: Packing) -> Result<Layer> {
     let mut packer = Packer::new(store, packing, layer.size)?;
-    copy(&mut layer.tar(store)?, &mut packer)?;
-    let (digest, size) = packer.finish()?;
-    Ok(Layer {
-        digest,
-        diff_id: layer.diff_id,
-        size,
-        compression: packing.compression(),
-    })
+    packer.copy(layer.tar(store)?)?;
+    packer.finish(layer.diff_id)
 }
 
 struct Writer {
@@ -166,6 +152,11 @@ struct Writer {
 }
 
 impl Writer {
+    fn header(&mut self, blocks: &[u8]) -> Result<()> {
+        self.tar.update(blocks);
+        self.packer.header(blocks)
+    }
+
     fn plain(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.tar.update(bytes);
         self.packer.write_all(bytes)
@@ -194,18 +185,12 @@ impl Writer {
             crc,
         } = data
         {
-            let stream = At(file, *offset).take(*compressed);
-            return match packer {
-                Packer::Gzip(members) if *size >= SMALLEST_SPLICE => {
-                    members.splice(*size, *crc, |out| {
-                        inflater.run(stream, *size, *crc, out, seen)
-                    })
-                }
-                _ => inflater.run(stream, *size, *crc, io::sink(), |bytes| {
-                    packer.write_all(bytes)?;
-                    seen(bytes)
-                }),
+            let stream = Deflated {
+                bytes: At(file, *offset).take(*compressed),
+                size: *size,
+                crc: *crc,
             };
+            return packer.deflated(inflater, stream, seen);
         }
         let mut from = data.open()?;
         let mut size = 0;

@@ -13,6 +13,7 @@ use rawzip::{CompressionMethod, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder, 
 
 use super::file_tree::{MAX_ENTRIES, MAX_UNPACKED};
 use super::{Access, Data, FileTree, Node, clean_path};
+use crate::util::digest::copy;
 
 /// A file that we hold in memory, such as METADATA or RECORD, may be this large.
 const MAX_TEXT: u64 = 64 << 20;
@@ -109,7 +110,7 @@ impl<R: ReaderAt> Zip<R> {
             Box::new(entry.reader())
         };
         let mut verified = entry.verifying_reader(plain.take(member.size));
-        io::copy(&mut verified, to).with_context(|| format!("cannot read `{}`", member.name))?;
+        copy(&mut verified, to).with_context(|| format!("cannot read `{}`", member.name))?;
         Ok(())
     }
 

@@ -94,6 +94,7 @@ pub fn read_archive(store: &Store, from: impl Read, platform: Platform) -> Resul
             diff_id,
             size,
             compression,
+            ztoc: None,
         })
     };
     let layers = saved[0]
@@ -117,7 +118,7 @@ pub fn write_oci_archive(
 /// containerd stores the whole name as it is given, and Docker looks up only the normalised one.
 /// Podman names the image by it too.
 fn named_entry(image: &Image, name: &Reference) -> Value {
-    let mut entry = index_entry(&Manifest::of([image]), &name.version());
+    let mut entry = index_entry(&Manifest::of_image(image), &name.version());
     entry["annotations"]["io.containerd.image.name"] = name.to_string().into();
     entry
 }
@@ -177,10 +178,16 @@ fn write(
         add(&name, text.len() as u64, &mut text.as_bytes())?;
     }
     let mut seen = BTreeSet::new();
-    for layer in &image.layers {
-        if seen.insert(layer.digest) {
-            let mut blob = store.read_blob(&layer.digest)?;
-            add(&blob_name(&layer.digest), layer.size, &mut blob)?;
+    // No engine reads the ztocs. They are there for a later `imgforge push` of the archive.
+    let ztocs = image
+        .layers
+        .iter()
+        .filter_map(|layer| Some(layer.ztoc?.blob));
+    let ztocs = ztocs.filter(|blob| store.has_blob(&blob.digest, blob.size));
+    for blob in image.layers.iter().map(Layer::blob).chain(ztocs) {
+        if seen.insert(blob.digest) {
+            let mut bytes = store.read_blob(&blob.digest)?;
+            add(&blob_name(&blob.digest), blob.size, &mut bytes)?;
         }
     }
     Ok(archive.into_inner()?.flush()?)

@@ -5,8 +5,9 @@ use oci_spec::image::{Descriptor, ImageManifest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::layer::{Compression, Layer, Packing, recompress};
-use crate::store::{KeyInputs, Store, key_inputs};
+use super::soci;
+use crate::layer::{Compression, Layer, Packing, Ztoc, recompress};
+use crate::store::{Blob, KeyInputs, Store, key_inputs};
 use crate::util::digest::{DiffId, Digest};
 use crate::util::parallel;
 use crate::util::platform::Platform;
@@ -87,7 +88,12 @@ impl Image {
                 (_, Compression::Zstd) => "application/vnd.oci.image.layer.v1.tar+zstd",
                 (_, Compression::None) => "application/vnd.oci.image.layer.v1.tar",
             };
-            json!({ "mediaType": media_type, "digest": layer.digest, "size": layer.size })
+            let mut descriptor =
+                json!({ "mediaType": media_type, "digest": layer.digest, "size": layer.size });
+            if let Some(ztoc) = layer.ztoc {
+                descriptor["annotations"][soci::ZTOC] = json!(ztoc).to_string().into();
+            }
+            descriptor
         };
         let mut manifest = json!({
             "schemaVersion": 2,
@@ -99,6 +105,9 @@ impl Image {
             },
             "layers": layers.iter().map(describe).collect::<Vec<_>>(),
         });
+        if let Some(index) = soci::second_form(&layers) {
+            manifest["annotations"][soci::INDEX_DIGEST] = json!(Digest::of(index));
+        }
         manifest.sort_all_objects();
         Self {
             manifest: manifest.to_string(),
@@ -133,14 +142,21 @@ impl Image {
                 diff_id,
                 size: descriptor.size(),
                 compression,
+                ztoc: ztoc_of(descriptor)?,
             })
         };
-        let layers = parsed
+        let mut layers: Vec<Layer> = parsed
             .layers()
             .iter()
             .zip(diff_ids)
             .map(layer)
             .collect::<Result<_>>()?;
+        // A builder that starts from a lazy image may keep its layers' annotations, and no index.
+        let mut annotations = parsed.annotations().iter();
+        let stated = annotations.find_map(|all| all.get(soci::INDEX_DIGEST)?.parse().ok());
+        if stated != soci::second_form(&layers).map(Digest::of) {
+            layers.iter_mut().for_each(|layer| layer.ztoc = None);
+        }
         Ok(Self {
             manifest: String::from_utf8(manifest)?,
             config,
@@ -179,26 +195,26 @@ impl Image {
     }
 
     pub fn is_in(&self, store: &Store) -> bool {
-        self.layers
-            .iter()
-            .all(|layer| store.has_blob(&layer.digest, layer.size))
+        store.has_all(self.layers.iter().map(Layer::blob))
     }
 
-    /// The layers in one compression.
+    /// Those of its layers and their ztocs.
+    pub fn blobs(&self) -> Vec<Blob> {
+        self.layers.iter().flat_map(Layer::blobs).collect()
+    }
+
+    /// The layers in one packing.
     pub fn layers_in(&self, store: &Store, packing: Packing) -> Result<Vec<Layer>> {
         parallel::map(&self.layers, parallel::cores(), |layer| {
-            if layer.compression == packing.compression() {
-                return Ok(layer.clone());
+            if let Some(same) = layer.as_packed(packing) {
+                return Ok(same);
             }
             let key = Repacked {
                 packing,
                 diff_id: layer.diff_id,
             }
             .key();
-            if let Some(known) = store
-                .get(key)
-                .filter(|known| store.has_blob(&known.digest, known.size))
-            {
+            if let Some(known) = store.get(key).filter(|known| store.has_all(known.blobs())) {
                 return Ok(known);
             }
             let made = recompress(store, layer, packing)?;
@@ -210,6 +226,14 @@ impl Image {
 
 pub(super) fn digest_of(descriptor: &Descriptor) -> Result<Digest> {
     descriptor.digest().as_ref().parse()
+}
+
+fn ztoc_of(descriptor: &Descriptor) -> Result<Option<Ztoc>> {
+    let mut annotations = descriptor.annotations().iter();
+    let Some(text) = annotations.find_map(|all| all.get(soci::ZTOC)) else {
+        return Ok(None);
+    };
+    serde_json::from_str(text).context("a layer's ztoc is not named as imgforge names it")
 }
 
 fn platform_of(config: &Value) -> Result<Platform> {

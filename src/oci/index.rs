@@ -1,37 +1,56 @@
-//! Indexes, which list one image for each platform.
+//! Indexes, which list one image for each platform, and the SOCI index of each that is lazy.
 
 use anyhow::{Context, Result};
 use oci_spec::image::{Descriptor, ImageIndex, Os};
 use serde_json::{Value, json};
 
 use super::image::{CONFIG_TYPES, digest_of};
-use super::{Image, MANIFEST_TYPES};
+use super::{Image, MANIFEST_TYPES, soci};
 use crate::util::digest::Digest;
 use crate::util::platform::Platform;
 
-/// What a tag names: the manifest of one image, or an index of several.
+/// What a tag names: the manifest of one image, or an index.
 pub struct Manifest {
     pub media_type: &'static str,
     pub text: String,
 }
 
 impl Manifest {
+    pub fn of_image(image: &Image) -> Self {
+        Self {
+            media_type: image.media_type(),
+            text: image.manifest.clone(),
+        }
+    }
+
     /// The same images give the same bytes, so an index can be made again from its images.
     pub fn of<'a>(images: impl IntoIterator<Item = &'a Image>) -> Self {
         let mut images = Vec::from_iter(images);
-        if let [only] = images[..] {
-            return Self {
-                media_type: only.media_type(),
-                text: only.manifest.clone(),
-            };
+        if let [only] = images[..]
+            && only.soci_index().is_none()
+        {
+            return Self::of_image(only);
         }
         images.sort_by_key(|image| image.platform());
         let is_docker_s = images.iter().all(|it| it.media_type() == MANIFEST_TYPES[1]);
         let media_type = MANIFEST_TYPES[if is_docker_s { 3 } else { 2 }];
         let mut entries = Vec::new();
-        for image in images {
+        let platform_of =
+            |image: &Image| json!({ "architecture": image.platform(), "os": "linux" });
+        for image in &images {
             let mut entry = descriptor(image.media_type(), &image.manifest);
-            entry["platform"] = json!({ "architecture": image.platform(), "os": "linux" });
+            entry["platform"] = platform_of(image);
+            entries.push(entry);
+        }
+        // These come last, since an engine takes the first entry that is for its platform.
+        for image in &images {
+            let Some(index) = image.soci_index() else {
+                continue;
+            };
+            let mut entry = descriptor(MANIFEST_TYPES[0], &index);
+            entry["artifactType"] = soci::SOCI_V2_TYPE.into();
+            entry["annotations"][soci::IMAGE_DIGEST] = json!(image.digest());
+            entry["platform"] = platform_of(image);
             entries.push(entry);
         }
         let mut index =
@@ -41,6 +60,10 @@ impl Manifest {
             media_type,
             text: index.to_string(),
         }
+    }
+
+    pub fn is_index(&self) -> bool {
+        MANIFEST_TYPES[2..].contains(&self.media_type)
     }
 
     pub fn digest(&self) -> Digest {

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 
 use super::image::digest_of;
 use super::index::best_for_platform;
-use super::{Image, MAX_JSON, Manifest, descriptor, pick_platform};
-use crate::store::{Store, set_mode};
+use super::{Image, MAX_JSON, Manifest, SOCI_CONFIG, descriptor, pick_platform};
+use crate::layer::Layer;
+use crate::store::{Blob, Store, set_mode};
 use crate::util::digest::{Digest, copy};
 use crate::util::error::Failure;
 use crate::util::platform::Platform;
@@ -38,10 +39,16 @@ pub fn read_layout(
         Ok(bytes)
     };
     let image = find_image(read, name, platform)?;
-    for layer in &image.layers {
-        if !store.has_blob(&layer.digest, layer.size) {
-            let blob = fs_err::File::open(folder.join(blob_name(&layer.digest)))?;
-            store.put_blob(blob, Some(&layer.digest))?;
+    let path_of = |blob: &Blob| folder.join(blob_name(&blob.digest));
+    // Only a push needs the ztocs, and a program that copies one image of an index drops them.
+    let ztocs = image
+        .layers
+        .iter()
+        .filter_map(|layer| Some(layer.ztoc?.blob));
+    let ztocs = ztocs.filter(|blob| path_of(blob).exists());
+    for blob in image.layers.iter().map(Layer::blob).chain(ztocs) {
+        if !store.has_blob(&blob.digest, blob.size) {
+            store.put_blob(fs_err::File::open(path_of(&blob))?, Some(&blob.digest))?;
         }
     }
     Ok(image)
@@ -128,16 +135,22 @@ pub fn write_layout(store: &Store, images: &[&Image], folder: &Path, name: &str)
         anyhow::Ok(())
     };
     publish(MARKER.0, &mut MARKER.1.as_bytes())?;
-    for layer in images.iter().flat_map(|image| &image.layers) {
-        let blob = blob_name(&layer.digest);
-        let existing = folder.join(&blob).metadata();
-        if !existing.is_ok_and(|file| file.len() == layer.size) {
-            publish(&blob, &mut store.read_blob(&layer.digest)?)?;
+    for blob in images.iter().flat_map(|image| image.blobs()) {
+        let name = blob_name(&blob.digest);
+        let existing = folder.join(&name).metadata();
+        if !existing.is_ok_and(|file| file.len() == blob.size) {
+            publish(&name, &mut store.read_blob(&blob.digest)?)?;
         }
     }
     let manifest = Manifest::of(images.iter().copied());
-    let texts = images.iter().flat_map(|it| [&it.config, &it.manifest]);
-    for text in texts.chain([&manifest.text]) {
+    let mut texts = Vec::new();
+    for image in images {
+        texts.extend([image.config.clone(), image.manifest.clone()]);
+        if let Some(index) = image.soci_index() {
+            texts.extend([SOCI_CONFIG.into(), index]);
+        }
+    }
+    for text in texts.iter().chain([&manifest.text]) {
         publish(&blob_name(&Digest::of(text)), &mut text.as_bytes())?;
     }
     let mut entries: Vec<Value> = match fs_err::read(folder.join("index.json")) {

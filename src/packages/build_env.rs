@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Sources, conda, copied, debian, pypi};
 use crate::images::{Made, Unpack};
-use crate::layer::{Compression, FileTree, Layer, Packing, Rootfs};
+use crate::layer::{FileTree, Layer, Packing, Rootfs};
 use crate::lockfile::{self, Base, Package};
 use crate::oci::{Format, Image};
 use crate::plan::keys;
@@ -32,9 +32,10 @@ pub struct BaseImage {
 /// A base that is another's image, with its layers in gzip.
 struct PinnedBase {
     pin: Digest,
+    packing: Packing,
 }
 
-key_inputs!(PinnedBase => Image, version 1, |it| it.pin);
+key_inputs!(PinnedBase => Image, version 2, |it| (it.pin, it.packing));
 
 impl BuildEnv<'_> {
     /// The base with its apt packages.
@@ -64,10 +65,10 @@ impl BuildEnv<'_> {
     fn bare_image(&self) -> Result<(Image, bool)> {
         let Self { sources, base, .. } = *self;
         if let (Some(name), Some(pin)) = (&base.image, base.digest) {
-            let read = || self.pinned_image(name, pin);
-            return sources
-                .layers
-                .image(PinnedBase { pin }.key(), &sources.images, read);
+            let packing = sources.layers.base_packing();
+            let read = || self.pinned_image(name, pin, packing);
+            let key = PinnedBase { pin, packing }.key();
+            return sources.layers.image(key, &sources.images, read);
         }
         let bootstrap = || {
             events::task("bootstrap Debian", None, |_| {
@@ -81,16 +82,15 @@ impl BuildEnv<'_> {
         Ok((image, made.cached))
     }
 
-    fn pinned_image(&self, name: &str, pin: Digest) -> Result<Image> {
+    fn pinned_image(&self, name: &str, pin: Digest, packing: Packing) -> Result<Image> {
         let sources = self.sources;
         let mut image = copied::pinned(sources, name, pin)?;
-        // Otherwise its layers come when their files are needed, which a push to the same registry
+        // The other layers come when their files are needed, which a push to the same registry
         // never does.
-        let is_gzip = |layer: &Layer| layer.compression == Compression::Gzip;
-        if !image.layers.iter().all(is_gzip) {
-            sources.images.pull_layers(&image.layers)?;
-            image.layers = image.layers_in(sources.store(), Packing::Gzip)?;
-        }
+        let mut repacked = image.layers.clone();
+        repacked.retain(|layer| layer.as_packed(packing).is_none());
+        sources.images.pull_layers(&repacked)?;
+        image.layers = image.layers_in(sources.store(), packing)?;
         Ok(image)
     }
 

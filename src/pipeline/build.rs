@@ -91,7 +91,7 @@ fn build_variant(
             &mut outcomes[index],
         )?);
     }
-    let index = (approved.len() > 1).then(|| Manifest::of(approved.iter().map(Approved::image)));
+    let manifest = Manifest::of(approved.iter().map(Approved::image));
     export::write_all(sources, &approved, &first.exports()?)?;
     let mut published = Published::default();
     let result = match publisher {
@@ -106,7 +106,7 @@ fn build_variant(
         None => Ok(()),
     };
     for outcome in outcomes {
-        outcome.index = index.as_ref().map(Manifest::digest);
+        outcome.index = manifest.is_index().then(|| manifest.digest());
         outcome.published = published.clone();
     }
     result

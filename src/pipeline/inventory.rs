@@ -1,6 +1,7 @@
 //! The commands that say what is in an image: `size`, `why` and `sbom`.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -10,9 +11,11 @@ use super::Session;
 use super::lock::lock_one;
 use super::subject::{Kind, Subject, assemble, one_image};
 use super::why::{self, Why};
+use crate::checks::Reads;
 use crate::images::{Contents, Installed, Unpack};
 use crate::layer::{Compression, Layer, Rootfs};
 use crate::oci::{HISTORY_PREFIX, Image, Lineage};
+use crate::packages::Sources;
 use crate::publish::Sbom;
 use crate::resolve::Update;
 use crate::spec::Spec;
@@ -33,6 +36,20 @@ pub struct Sizes {
     /// Unpacked, the largest first.
     pub packages: Vec<Part>,
     pub could_go: Vec<String>,
+    /// Nothing for an image with no job, or one that cannot run here.
+    pub read: Option<Read>,
+}
+
+/// What the job reads in its trial. Every size is unpacked.
+#[derive(Serialize)]
+pub struct Read {
+    /// How far the job got.
+    pub trial: String,
+    pub size: u64,
+    /// The size of all the image's files.
+    pub of: u64,
+    /// What it read of each layer, the most first.
+    pub layers: Vec<Part>,
 }
 
 #[derive(Serialize)]
@@ -60,7 +77,13 @@ pub fn size(session: &Session, subject: &Subject) -> Result<Sizes> {
             layers: layers(image),
             packages: python.chain(debian).collect(),
             could_go: Vec::new(),
+            read: None,
         };
+        match session.checker(sources)?.reads(&candidate) {
+            Ok(Some(reads)) => sizes.read = Some(read_by_layer(sources, image, reads)?),
+            Ok(None) => {}
+            Err(error) => events::warn(format!("cannot measure what the job reads: {error:#}")),
+        }
         sizes.layers.sort_by_key(|part| Reverse(part.size));
         sizes.packages.sort_by_key(|part| Reverse(part.size));
         sizes.could_go = savings(&sizes, &rootfs)?;
@@ -84,6 +107,27 @@ fn layers(image: &Image) -> Vec<Part> {
     named.collect()
 }
 
+/// A file belongs to the highest layer that has it.
+fn read_by_layer(sources: &Sources, image: &Image, reads: Reads) -> Result<Read> {
+    let mut unplaced: BTreeMap<String, u64> = reads.bytes_by_file;
+    let mut parts = layers(image);
+    let mut whole = 0;
+    for (layer, part) in image.layers.iter().zip(&mut parts).rev() {
+        let files = sources.images.unpack(std::slice::from_ref(layer))?;
+        let own = unplaced.extract_if(.., |path, _| files.find(path).is_some());
+        part.size = own.map(|(_, bytes)| bytes).sum();
+        whole += files.size()?;
+    }
+    parts.retain(|part| part.size > 0);
+    parts.sort_by_key(|part| Reverse(part.size));
+    Ok(Read {
+        trial: reads.trial,
+        size: parts.iter().map(|part| part.size).sum(),
+        of: whole,
+        layers: parts,
+    })
+}
+
 /// The keys of `[image]` that would make it smaller.
 fn unused_keys(image: &Image, rootfs: &Rootfs) -> Vec<String> {
     let mut advice = Vec::new();
@@ -98,7 +142,10 @@ fn unused_keys(image: &Image, rootfs: &Rootfs) -> Vec<String> {
         advice.push("headers, and libraries that nothing opens: slim = true in [image]".into());
     }
     let is_zstd = |layer: &Layer| layer.compression == Compression::Zstd;
-    if image.size() >= WORTH_SAVING && !image.layers.iter().any(is_zstd) {
+    if image.size() >= WORTH_SAVING
+        && image.soci_index().is_none()
+        && !image.layers.iter().any(is_zstd)
+    {
         advice.push("about a fifth of the rest: compression = \"zstd\" in [image]".into());
     }
     advice

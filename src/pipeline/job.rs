@@ -58,9 +58,11 @@ pub fn job(session: &Session, whole: &Spec, options: &JobOptions) -> Result<Defi
                 .image
                 .as_ref()
                 .map_or(Ok(true), |given| is_index(sources, given))?;
+        // AWS's platforms are given the index that holds an image and its SOCI index.
+        let takes_index = runs_anywhere || spec.is_lazy() && !spec.has_twin() && !options.smoke;
         let image = match &options.image {
-            Some(given) => by_digest(sources, given, &spec, runs_anywhere)?,
-            None => built(session, whole, options, runs_anywhere)?,
+            Some(given) => by_digest(sources, given, &spec, takes_index)?,
+            None => built(session, whole, options, takes_index)?,
         };
         let mut request = JobRequest::of(&spec, &image, is_for_gpu, options.smoke);
         let has_arm64 = spec.platforms().contains(&Platform::Arm64);
@@ -108,7 +110,7 @@ fn by_digest(
 ) -> Result<Reference> {
     let location = Location::Registry(given.clone());
     let digest = match given.digest {
-        Some(digest) if takes_index || !spec.has_twin() => digest,
+        Some(digest) if takes_index || !spec.has_twin() && !spec.is_lazy() => digest,
         None if takes_index => sources.images.digest_of(given)?,
         _ => sources.images.read_same_platform(&location)?.digest(),
     };
@@ -140,7 +142,10 @@ fn built(
     };
     let digest = || {
         let images: Vec<Image> = twins.iter().map(assemble).collect::<Result<_>>()?;
-        anyhow::Ok(Manifest::of(&images).digest())
+        anyhow::Ok(match takes_index {
+            true => Manifest::of(&images).digest(),
+            false => images[0].digest(),
+        })
     };
     if options.platform.sif.is_some() {
         let unnamed: Reference = "image".parse()?;

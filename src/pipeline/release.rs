@@ -193,7 +193,7 @@ pub fn promote(
             .only
             .refuse_part_of_index(images.len() > 1)?;
         ensure!(
-            Manifest::of(&images).digest() == digest,
+            Manifest::of(&images).digest() == digest || images[0].digest() == digest,
             Failure::usage(format!("{place} is an index that imgforge did not write")).hint(
                 "stage the spec with `imgforge build --stage`, or name one image of the index"
             )

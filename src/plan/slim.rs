@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use globset::{Glob, GlobSet};
 use serde::{Deserialize, Serialize};
 
+use crate::layer::Packing;
 use crate::lockfile::{Lock, Package};
 use crate::probe::LeftOut;
 use crate::spec::Spec;
@@ -33,11 +34,12 @@ struct Entry {
     library: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Kind {
     Compile,
     Library,
+    Symbols,
 }
 
 fn is_one_of(package: &Package, starts: &[String]) -> bool {
@@ -85,6 +87,7 @@ impl Slim {
                 .any(|start| start.starts_with("nvidia-"));
             let is_used = match entry.kind {
                 Kind::Compile => may_compile,
+                Kind::Symbols => spec.packing() != Packing::Zstd,
                 Kind::Library => {
                     !spec.ops.is_empty()
                         || entry.library.as_ref().is_some_and(is_opened)
@@ -105,10 +108,13 @@ impl Slim {
     pub fn cut(&self, packages: &[Package]) -> Cut {
         let mut cut = Cut::default();
         for entry in &self.0 {
-            if packages
-                .iter()
-                .any(|package| is_one_of(package, &entry.packages))
-            {
+            let is_its = |package| is_one_of(package, &entry.packages);
+            if !packages.iter().any(is_its) {
+                continue;
+            }
+            if entry.kind == Kind::Symbols {
+                cut.symbols.extend(entry.paths.clone());
+            } else {
                 cut.paths.extend(entry.paths.clone());
                 cut.paths
                     .extend(entry.library.iter().map(|name| format!("*/{name}.so*")));
@@ -144,23 +150,32 @@ fn is_compiler(package: &Package, compilers: &[String]) -> bool {
 pub struct Cut {
     pub paths: BTreeSet<String>,
     pub except: BTreeSet<String>,
+    /// These stay, without their symbol tables.
+    pub symbols: BTreeSet<String>,
 }
 
 impl Cut {
     pub fn is_empty(&self) -> bool {
-        self.paths.is_empty()
+        self.paths.is_empty() && self.symbols.is_empty()
     }
 
     /// Says whether a path is left out.
     pub fn matcher(&self) -> impl Fn(&str) -> bool + use<> {
-        let compiled = |patterns: &BTreeSet<String>| {
-            let globs = patterns
-                .iter()
-                .map(|text| Glob::new(text).expect("the list is valid"));
-            GlobSet::new(globs).expect("the list is valid")
-        };
         let paths = compiled(&self.paths);
         let except = compiled(&self.except);
         move |path| paths.is_match(path) && !except.is_match(path)
     }
+
+    /// Says whether a path loses its symbol table.
+    pub fn symbols_matcher(&self) -> impl Fn(&str) -> bool + use<> {
+        let paths = compiled(&self.symbols);
+        move |path| paths.is_match(path)
+    }
+}
+
+fn compiled(patterns: &BTreeSet<String>) -> GlobSet {
+    let globs = patterns
+        .iter()
+        .map(|text| Glob::new(text).expect("the list is valid"));
+    GlobSet::new(globs).expect("the list is valid")
 }

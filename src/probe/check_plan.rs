@@ -32,6 +32,19 @@ const GPU_REHEARSAL: &str = "gpu-rehearsal";
 /// These need the stand-in, which only imgforge brings.
 const REHEARSALS: [&str; 2] = [GPU_REHEARSAL, CARD_REHEARSAL];
 const DEVICE_CREATED: &str = "device-created";
+/// These run imgforge's own code on the installed packages, and nothing that the spec gives.
+pub const OF_THE_STACK: [&str; 10] = [
+    "import",
+    "cublas-load",
+    "cudnn-load",
+    GPU_REHEARSAL,
+    "train-step",
+    "saved-model",
+    "gcs",
+    "imports",
+    "torch",
+    "jax",
+];
 
 /// In the order in which they are shown.
 const CHECKS: [(&str, Stage, For); 40] = [
@@ -220,6 +233,10 @@ impl CheckPlan {
 
     pub fn has(&self, id: &str) -> bool {
         self.0.iter().any(|check| check.id == id)
+    }
+
+    pub fn is_optional(&self, id: &str) -> bool {
+        self.0.iter().any(|check| check.id == id && check.optional)
     }
 
     /// The checks of a stage that must give a result.

@@ -11,7 +11,7 @@ mod trial;
 use anyhow::Result;
 
 pub use candidate::Candidate;
-pub use check_plan::{APP_IMPORTS, CARD_REHEARSAL, CheckPlan, JOB, Stage, TRIAL};
+pub use check_plan::{APP_IMPORTS, CARD_REHEARSAL, CheckPlan, JOB, OF_THE_STACK, Stage, TRIAL};
 pub use reading::read_reports;
 pub use report::{Check, Devices, REPORT_TYPE, Reached, Report, Status, Verdict};
 pub use settings::{Card, DEFAULT_TIMEOUT, FRAMEWORKS, LeftOut, ProbeSettings};
@@ -27,7 +27,7 @@ pub const SETTINGS: &str = "smoke.json";
 const DRIVER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/driver.so"));
 const CARD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/card.so"));
 
-const FILES: [(&str, &str); 25] = embed!(
+const FILES: [(&str, &str); 26] = embed!(
     "../../templates/probe/":
     "probe.py",
     "imgforge_watch/__init__.py",
@@ -38,6 +38,7 @@ const FILES: [(&str, &str); 25] = embed!(
     "imgforge_watch/wants.py",
     "imgforge_probe/errors.py",
     "imgforge_probe/processes.py",
+    "imgforge_probe/reads.py",
     "imgforge_probe/trial.py",
     "imgforge_probe/app_imports.py",
     "imgforge_probe/entry.py",

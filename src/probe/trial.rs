@@ -50,6 +50,10 @@ pub struct Trial {
     pub memory: u64,
     /// Whether the job is given a simulated card.
     pub on_card: bool,
+    /// The hash of a set of imports and names that this stack is known to have.
+    pub found_names: Option<String>,
+    /// Set to measure what the job reads outside these folders, which are mounts.
+    pub reads_outside: Option<Vec<String>>,
     pub expect: Option<Expected>,
 }
 

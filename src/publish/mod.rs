@@ -16,10 +16,11 @@ pub use sbom::Sbom;
 
 use crate::gate::Approved;
 use crate::images::ImageStore;
-use crate::layer::{Compression, Layer};
-use crate::oci::{Image, Manifest, Reference};
+use crate::layer::Layer;
+use crate::oci::{Image, MANIFEST_TYPES, Manifest, Reference, SOCI_CONFIG, SOCI_V1_TYPE};
 use crate::registry::{Access, Attachment, Repository};
-use crate::util::digest::{DiffId, Digest};
+use crate::store::Blob;
+use crate::util::digest::Digest;
 use crate::util::error::{ErrorKind, Failure, kind_of};
 use crate::util::events::{self, Stage};
 use crate::util::parallel::{self, Permits};
@@ -85,7 +86,9 @@ impl<'a> Publisher<'a> {
     /// Sends a layer ahead of its image. No name leads to it yet.
     pub fn send_layer(&self, layer: &Layer) -> Result<()> {
         for repository in self.repositories.values() {
-            self.send(repository, layer)?;
+            for blob in layer.blobs() {
+                self.send(repository, &blob)?;
+            }
         }
         Ok(())
     }
@@ -105,8 +108,9 @@ impl<'a> Publisher<'a> {
         for repository in self.repositories.values() {
             for image in &images {
                 self.upload(repository, image)?;
+                self.upload_soci_index(repository, image)?;
             }
-            if images.len() > 1 {
+            if manifest.is_index() {
                 repository.put_manifest(
                     &digest.to_string(),
                     manifest.media_type,
@@ -148,7 +152,7 @@ impl<'a> Publisher<'a> {
         if repository.has_manifest(&image.digest())? {
             return Ok(());
         }
-        let mut blobs = image.layers.clone();
+        let mut blobs = Vec::from_iter(image.layers.iter().map(Layer::blob));
         blobs.push(self.blob(&image.config)?);
         blobs.sort_by_key(|blob| (Reverse(blob.size), blob.digest));
         blobs.dedup_by_key(|blob| blob.digest);
@@ -159,6 +163,38 @@ impl<'a> Publisher<'a> {
         )?;
         repository.put_manifest(&digest, image.media_type(), &image.manifest)?;
         Ok(())
+    }
+
+    /// Does nothing for an image that is not lazy.
+    fn upload_soci_index(&self, repository: &Repository, image: &Image) -> Result<()> {
+        let Some((index, referrer)) = image.soci_index().zip(image.soci_referrer()) else {
+            return Ok(());
+        };
+        let digest = Digest::of(&index);
+        if !repository.has_manifest(&digest)? {
+            let ztocs = image
+                .layers
+                .iter()
+                .filter_map(|layer| Some(layer.ztoc?.blob));
+            let mut blobs = Vec::from_iter(BTreeSet::from_iter(ztocs));
+            blobs.push(self.blob(SOCI_CONFIG)?);
+            for blob in &blobs {
+                let failure = Failure::failed("this copy of a lazy image lacks its SOCI index")
+                    .hint("push the spec, or a layout or an archive that imgforge has written");
+                ensure!(self.images.can_get(blob), failure);
+            }
+            parallel::map(&blobs, 2 * CONNECTIONS, |blob| self.send(repository, blob))?;
+            repository.put_manifest(&digest.to_string(), MANIFEST_TYPES[0], &index)?;
+        }
+        match repository.refer(image, SOCI_V1_TYPE, &referrer) {
+            Err(error) if kind_of(&error) == ErrorKind::Declined => {
+                events::warn(format!(
+                    "a SOCI snapshotter before 0.10 will pull the image whole: {error:#}"
+                ));
+                Ok(())
+            }
+            result => result,
+        }
     }
 
     fn attach(&self, parcel: &Parcel) -> Result<()> {
@@ -210,18 +246,13 @@ impl<'a> Publisher<'a> {
         Err(error.context(Failure::failed(states.join("; ")).hint(hint)))
     }
 
-    fn blob(&self, text: &str) -> Result<Layer> {
+    fn blob(&self, text: &str) -> Result<Blob> {
         let (digest, size) = self.images.store.put_blob(text.as_bytes(), None)?;
-        Ok(Layer {
-            digest,
-            size,
-            diff_id: DiffId(digest),
-            compression: Compression::None,
-        })
+        Ok(Blob { digest, size })
     }
 
     /// A blob is sent once, and mounted where the registry has it in another repository.
-    fn send(&self, repository: &Repository, blob: &Layer) -> Result<()> {
+    fn send(&self, repository: &Repository, blob: &Blob) -> Result<()> {
         let own = &repository.reference;
         let places = self.images.locations.of(&blob.digest);
         if places.contains(&own.at(blob.digest)) {
@@ -233,7 +264,7 @@ impl<'a> Publisher<'a> {
         };
         if !repository.has_blob(&blob.digest)? && !mount()? {
             self.connections.with(blob.size, || {
-                self.images.pull_layers(std::slice::from_ref(blob))?;
+                self.images.pull_blobs(&[*blob])?;
                 let title = format!("push {}", &blob.digest.hex()[..12]);
                 events::task(&title, Some(blob.size), |task| {
                     repository.upload(&self.images.store, &blob.digest, blob.size, task)

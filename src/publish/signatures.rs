@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::Publisher;
-use crate::layer::{Compression, Layer};
 use crate::oci::MANIFEST_TYPES;
 use crate::registry::Repository;
-use crate::util::digest::{DiffId, Digest};
+use crate::store::Blob;
+use crate::util::digest::Digest;
 
 /// cosign keeps these under the tag `sha256-HEX.KIND`, unless it writes referrers.
 const KINDS: [&str; 3] = ["sig", "att", "sbom"];
@@ -83,11 +83,9 @@ impl Publisher<'_> {
         for descriptor in layers.chain(manifest.get("config")) {
             let digest: Digest = serde_json::from_value(descriptor["digest"].clone())?;
             self.images.locations.add(&digest, &from.reference);
-            let blob = Layer {
+            let blob = Blob {
                 digest,
-                diff_id: DiffId(digest),
                 size: descriptor["size"].as_u64().context("a blob has no size")?,
-                compression: Compression::None,
             };
             self.send(to, &blob)?;
         }

@@ -6,10 +6,9 @@ use std::sync::Mutex;
 use anyhow::Result;
 
 use super::{Access, Repository};
-use crate::layer::Layer;
 use crate::net::{Expected, Net};
 use crate::oci::Reference;
-use crate::store::Store;
+use crate::store::{Blob, Store};
 use crate::util::digest::Digest;
 use crate::util::error::Damaged;
 use crate::util::events;
@@ -36,26 +35,26 @@ impl BlobLocations {
             .unwrap_or_default()
     }
 
-    /// Downloads the layer, unless the store has it.
-    pub fn pull(&self, net: &Net, store: &Store, layer: &Layer) -> Result<()> {
-        if store.has_blob(&layer.digest, layer.size) {
+    /// Downloads the blob, unless the store has it.
+    pub fn pull(&self, net: &Net, store: &Store, blob: &Blob) -> Result<()> {
+        if store.has_blob(&blob.digest, blob.size) {
             return Ok(());
         }
-        // A layer that no registry has was in the store when its image was read.
+        // A blob that no registry has was in the store when its image was read.
         let place = self
-            .of(&layer.digest)
+            .of(&blob.digest)
             .pop_first()
-            .ok_or(Damaged(layer.digest))?;
+            .ok_or(Damaged(blob.digest))?;
         let repository = Repository::open(net, &place, Access::Pull)?;
         let expected = Expected {
-            digest: Some(&layer.digest),
-            size: Some(layer.size),
+            digest: Some(&blob.digest),
+            size: Some(blob.size),
         };
-        let title = format!("pull {}", &layer.digest.hex()[..12]);
-        events::task(&title, Some(layer.size), |task| {
+        let title = format!("pull {}", &blob.digest.hex()[..12]);
+        events::task(&title, Some(blob.size), |task| {
             net.receive(
                 store,
-                |offset| repository.blob(&layer.digest, offset),
+                |offset| repository.blob(&blob.digest, offset),
                 expected,
                 task,
             )

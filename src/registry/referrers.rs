@@ -128,16 +128,29 @@ impl Repository<'_> {
             for file in &attachment.0 {
                 send(&file.text)?;
             }
-            self.put_manifest(
-                &Digest::of(manifest).to_string(),
-                MANIFEST_TYPES[0],
-                manifest,
-            )?;
-            let mut entry = descriptor(MANIFEST_TYPES[0], manifest);
-            entry["artifactType"] = attachment.0[0].media_type.into();
-            Ok(entry)
+            self.put_referrer(attachment.0[0].media_type, manifest)
         })?;
         self.list_referrers(image.digest(), added)
+    }
+
+    /// Adds a manifest whose subject is the image, and whose blobs are up.
+    pub fn refer(&self, image: &Image, artifact_type: &str, manifest: &str) -> Result<()> {
+        let digest = Digest::of(manifest).to_string();
+        let known = self.referrers(image.digest())?;
+        if known.iter().any(|entry| entry["digest"] == digest) {
+            return Ok(());
+        }
+        let entry = self.put_referrer(artifact_type, manifest)?;
+        self.list_referrers(image.digest(), vec![entry])
+    }
+
+    /// Gives its entry for the list of referrers.
+    fn put_referrer(&self, artifact_type: &str, manifest: &str) -> Result<Value> {
+        let digest = Digest::of(manifest).to_string();
+        self.put_manifest(&digest, MANIFEST_TYPES[0], manifest)?;
+        let mut entry = descriptor(MANIFEST_TYPES[0], manifest);
+        entry["artifactType"] = artifact_type.into();
+        Ok(entry)
     }
 }
 

@@ -31,6 +31,9 @@ pub struct Image {
     /// `gzip`, the default, is the fastest to build. `zstd` is smaller and faster to pull, and needs Docker 23 or containerd 1.5.
     #[schemars(with = "Option<String>")]
     pub compression: Option<Spanned<Packing>>,
+    /// Adds a SOCI index, with which a node starts the job before it has pulled the whole image. It needs gzip.
+    #[schemars(with = "Option<bool>")]
+    pub lazy: Option<Spanned<bool>>,
     /// Leaves out files that nothing in the image can use, such as TensorFlow's headers.
     pub slim: bool,
     /// `USER[:GROUP]` to run as. The default is the base's, and root in Debian.

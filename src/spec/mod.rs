@@ -160,7 +160,32 @@ impl Spec {
                     .hint("give it, or [app], a `command`")
             );
         }
+        self.check_lazy()?;
         self.check_compression()
+    }
+
+    fn check_lazy(&self) -> Result<()> {
+        let Some(line) = self.image.lazy.as_ref().filter(|_| self.is_lazy()) else {
+            return Ok(());
+        };
+        let mut compression = self.image.compression.iter();
+        if let Some(zstd) = compression.find(|line| *line.get_ref() == Packing::Zstd) {
+            let failure = self.fault(
+                zstd,
+                "a lazy image cannot be in zstd",
+                "SOCI reads only gzip",
+            );
+            bail!(failure.hint("use compression = \"gzip\", or leave out `lazy`"));
+        }
+        if self.image.format == Format::Docker {
+            let failure = self.fault(
+                line,
+                "a manifest in Docker's format cannot name a SOCI index",
+                "",
+            );
+            bail!(failure.hint("use format = \"oci\", or leave out `lazy`"));
+        }
+        Ok(())
     }
 
     fn check_compression(&self) -> Result<()> {
@@ -200,7 +225,14 @@ impl Spec {
         self.base.image.is_some() || self.files.iter().any(|file| may_have_it(file.get_ref()))
     }
 
+    pub(crate) fn is_lazy(&self) -> bool {
+        self.image.lazy.as_ref().is_some_and(|line| *line.get_ref())
+    }
+
     pub(crate) fn packing(&self) -> Packing {
+        if self.is_lazy() {
+            return Packing::Lazy;
+        }
         let given = self.image.compression.as_ref();
         given.map(|line| *line.get_ref()).unwrap_or_default()
     }

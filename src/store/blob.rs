@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
 
 use super::Store;
 use crate::util::digest::{BUFFER, Digest, Hashing, copy};
@@ -12,6 +13,13 @@ use crate::util::error::Damaged;
 
 /// How many bytes of a blob are written between looks at the disk.
 const LOOK_EVERY: u64 = 1 << 20;
+
+/// A blob as a manifest names it, whether or not the store has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Blob {
+    pub digest: Digest,
+    pub size: u64,
+}
 
 /// The time of every blob. One with another has been written to, or copied, since its hash was
 /// checked.
@@ -37,6 +45,11 @@ impl Store {
             let _ = file.set_modified(sealed());
         }
         is_sound
+    }
+
+    pub fn has_all(&self, blobs: impl IntoIterator<Item = Blob>) -> bool {
+        let mut blobs = blobs.into_iter();
+        blobs.all(|blob| self.has_blob(&blob.digest, blob.size))
     }
 
     /// Whether the blob is there with the right bytes. A damaged one is removed.

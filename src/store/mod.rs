@@ -17,7 +17,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use blob::BlobWriter;
+pub use blob::{Blob, BlobWriter};
 pub(crate) use key::key_inputs;
 pub use key::{CacheKey, KeyInputs};
 pub use tidy::{parse_size, size_limit};

@@ -15,8 +15,8 @@ use super::lease::{Turn, journal_size};
 use super::{KeyInputs, Store, remove};
 use crate::util::digest::Digest;
 use crate::util::error::Failure;
-use crate::util::events;
 use crate::util::text::size;
+use crate::util::{events, parallel};
 
 const DEFAULT_LIMIT: ByteSize = ByteSize::gb(50);
 /// Measuring a full cache takes a second. A run that adds less than this part of the limit measures
@@ -111,14 +111,13 @@ impl Store {
         }
         let turn = Turn::take(&self.root)?;
         let in_use = turn.leases(Some(&self.lease.folder))?.in_use;
-        let mut dropped = Vec::new();
-        for download in spent {
-            let item = format!("blobs/{}", download.hex());
-            if !in_use.contains(&item) {
-                remove(&self.root.join(item))?;
-                dropped.push(download);
-            }
-        }
+        let item = |download: &Digest| format!("blobs/{}", download.hex());
+        let mut dropped = spent;
+        dropped.retain(|download| !in_use.contains(&item(download)));
+        // The kernel takes a third of a second to free each gigabyte.
+        parallel::map(&dropped, parallel::cores(), |download| {
+            remove(&self.root.join(item(download)))
+        })?;
         drop(turn);
         for download in dropped {
             self.put(Dropped(download).key(), &true)?;

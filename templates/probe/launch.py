@@ -67,7 +67,7 @@ def guard(gpus):
     is_off = os.environ.get("IMGFORGE_GUARD", "").lower() in ("off", "0", "false", "no")
     if is_off or not gpus or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return None
-    checks = supervisor.Supervisor()
+    checks = supervisor.Supervisor(None, [])
     backend = os.environ.get("KERAS_BACKEND", "")
     if backend in checks.settings.get("frameworks", []):
         user, check = "Keras's backend " + backend, backend + "-gpu"

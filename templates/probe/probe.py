@@ -45,11 +45,12 @@ def main():
     parser.add_argument("--stand-in", help="the folder of imgforge's stand-in driver, for the rehearsals")
     parser.add_argument("--trial", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--rehearse", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--skip", action="append", default=[], help=argparse.SUPPRESS)
     parser.add_argument("--worker", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
         worker.work(options.worker, supervisor.read_settings())
-    checks = supervisor.Supervisor(options.stand_in)
+    checks = supervisor.Supervisor(options.stand_in, options.skip)
     cuda, needs_gpu = bool(checks.settings.get("cuda")), options.stage == "gpu" or options.require_gpu
     if needs_gpu and not cuda:
         sys.stderr.write("this is a CPU image\n")

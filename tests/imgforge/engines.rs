@@ -47,6 +47,15 @@ impl Engine {
         self.output(project, Command::new(self.name).args(words))
     }
 
+    /// What `pull` needs for a registry on loopback.
+    fn plain_http(&self) -> &str {
+        if self.name == "podman" {
+            "--tls-verify=false"
+        } else {
+            ""
+        }
+    }
+
     fn inventory(&self, project: &Project) -> [String; 3] {
         [
             "images --format {{.Repository}}:{{.Tag}}",
@@ -103,11 +112,7 @@ impl Engine {
         let (project, registry) = (twins::project(""), Registry::start(None));
         let name = format!("{}/twins:1", registry.host);
         project.run(&format!("build --push --tag {name}")).ok();
-        let plain_http = if self.name == "podman" {
-            "--tls-verify=false"
-        } else {
-            ""
-        };
+        let plain_http = self.plain_http();
         for (flag, arch) in [("", "amd64"), ("--platform linux/arm64", "arm64")] {
             self.call(&project, &format!("pull {plain_http} {flag} {name}"))
                 .ok();
@@ -120,6 +125,16 @@ impl Engine {
         }
     }
 
+    fn runs_a_lazy_image(&self, project: &Project, name: &str) {
+        let plain_http = self.plain_http();
+        self.call(project, &format!("pull {plain_http} {name}"))
+            .ok();
+        let job = "python -c 'import tensorflow; print(tensorflow.__version__)'";
+        let ran = self.call(project, &format!("run --rm --network none {name} {job}"));
+        self.call(project, &format!("rmi {name}")).ok();
+        assert_eq!(ran.ok().stdout, "1.1.0\n");
+    }
+
     fn builds_the_dockerfile_with_a_secret_and_no_network(&self) {
         let project = Project::small("");
         let before = self.inventory(&project);
@@ -128,7 +143,7 @@ impl Engine {
             unique_comment()
         );
         project.append(&format!(
-            "[image]\nslim = true\n[[run]]\ncommand = '{command}'\nsecrets = ['TOKEN']\n"
+            "[image]\nslim = true\ncompression = 'zstd'\n[[run]]\ncommand = '{command}'\nsecrets = ['TOKEN']\n"
         ));
         self.imgforge(
             &project,
@@ -199,6 +214,21 @@ fn podman_builds_tests_loads_and_runs() {
 fn docker_and_podman_pick_each_image_from_an_index() {
     MACHINE_S_DOCKER.picks_each_image_from_an_index();
     PODMAN.picks_each_image_from_an_index();
+}
+
+#[test]
+#[ignore = "needs the package registries, docker-registry, Docker, .ci/second-docker and Podman"]
+fn each_engine_pulls_and_runs_a_lazy_image() {
+    let (project, registry) = (
+        Project::small("[image]\nlazy = true\n"),
+        Registry::start(None),
+    );
+    let name = format!("{}/lazy:1", registry.host);
+    let push = format!("build --json --smoke none --push --tag {name}");
+    assert!(project.run(&push).ok().json()["index"].is_string());
+    for engine in [MACHINE_S_DOCKER, second_docker(), PODMAN] {
+        engine.runs_a_lazy_image(&project, &name);
+    }
 }
 
 #[test]

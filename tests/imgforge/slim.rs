@@ -2,7 +2,7 @@
 
 use crate::support::Project;
 use crate::support::made_up::{self, SITE, wheel};
-use crate::support::remade::for_gpu;
+use crate::support::remade::{edit_lock, for_gpu, package};
 
 const CURAND: &str = "nvidia/curand/lib/libcurand.so.10";
 
@@ -72,6 +72,56 @@ fn the_gate_fails_an_image_in_which_a_package_is_linked_against_what_was_left_ou
         &[],
     )]);
     project.run("build").says("user may open libcurand.so");
+}
+
+/// A slim project whose TensorFlow has one real library, `libanswer.so`, which is beside the spec too.
+fn with_symbols() -> Project {
+    let project = made_up::project(Vec::new());
+    let source = "static int hidden_answer(void) { return 42; } int answer(void) { return hidden_answer(); }";
+    project.write("answer.c", source);
+    project.shell("cc -shared -o libanswer.so answer.c").ok();
+    let library = std::fs::read(project.path("libanswer.so")).unwrap();
+    let files: [(&str, &[u8]); 3] = [
+        (made_up::NATIVE_LIBRARY, &made_up::empty_library()),
+        ("tensorflow/libanswer.so", &library),
+        ("tensorflow/not_a_library.so", b"text"),
+    ];
+    let (file, bytes) = wheel("tensorflow-cpu", "2.20.0", "", &files);
+    edit_lock(&project, |lock| {
+        lock["pip"][0] = package(&project, "tensorflow-cpu", "2.20.0", &file, &bytes);
+    });
+    project.append("[image]\nslim = true\n");
+    project
+}
+
+#[test]
+fn in_zstd_tensorflow_s_libraries_lose_their_symbol_tables_and_still_link_and_load() {
+    let project = with_symbols();
+    let extract = |name: &str| {
+        project.run("build -o oci:out").ok();
+        let layers = project.layout("out").0["layers"].take();
+        let stream = project.layer_stream("out", &layers[2]);
+        tar::Archive::new(stream)
+            .unpack(project.path(name))
+            .unwrap();
+    };
+    extract("gzip");
+    project.append("compression = 'zstd'\n");
+    extract("zstd");
+    project.write(
+        "main.c",
+        "int answer(void); int main(void) { return answer(); }",
+    );
+    let script = format!(
+        "cmp libanswer.so gzip/{SITE}/tensorflow/libanswer.so
+         folder=$PWD/zstd/{SITE}/tensorflow
+         grep -q hidden_answer libanswer.so
+         test $(grep -c hidden_answer $folder/libanswer.so) = 0
+         grep -qx tensorflow/libanswer.so,,$(wc -c <$folder/libanswer.so) $folder*.dist-info/RECORD
+         cc main.c -L$folder -Wl,-rpath,$folder -lanswer -o main
+         ./main"
+    );
+    project.shell(&script).exits(42);
 }
 
 #[test]

@@ -4,6 +4,8 @@ mod needs;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+
 use lazy_regex::regex;
 use pep440_rs::Version;
 use serde::Deserialize;
@@ -28,6 +30,8 @@ pub struct Account {
     log: String,
     /// Set if the command's own code is meant to be mounted.
     mounted: Option<String>,
+    /// The bytes that it has read of each file, where those were measured.
+    pub reads: Option<BTreeMap<String, u64>>,
 }
 
 #[derive(Deserialize)]
@@ -261,6 +265,8 @@ fn died_of(error: &Exception, fault: &Fault) -> String {
 pub struct Lookups {
     count: usize,
     missing: Vec<Exception>,
+    /// A hash of all that was looked up, if each was found.
+    pub found_names: Option<String>,
 }
 
 impl Lookups {

@@ -76,6 +76,8 @@ impl Executor<'_> {
                     stage.wheels.extend(left_out);
                     let kept = cut.except.iter().map(|glob| format!("--keep={glob}"));
                     stage.wheels.extend(kept);
+                    let stripped = cut.symbols.iter().map(|glob| format!("--strip={glob}"));
+                    stage.wheels.extend(stripped);
                 }
                 // The standard library comes first in the plan and last here: each partition is
                 // then compiled, as in the native builder, by a Python that has no bytecode of its

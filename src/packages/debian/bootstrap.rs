@@ -22,8 +22,13 @@ const C_LIBRARY: [&str; 2] = ["libc6", "libc-bin"];
 pub fn bootstrap(sources: &Sources, packages: &[Package]) -> Result<FileTree> {
     let seed = unpacked(sources, packages)?;
     let request = RunRequest::build_step(&[], seed, &["/bin/sh", "-c", scripts::BOOTSTRAP]);
-    let mut base = request
-        .collect_with_access(sources.runtime()?, sources.store())
+    let runtime = sources.runtime()?;
+    // dpkg starts thousands of short programs, one after another. Without a core of its own, each
+    // would wait for the threads that hash.
+    let install = |_: &_| request.collect_with_access(runtime, sources.store());
+    let scheduler = &sources.fetcher.scheduler;
+    let mut base = scheduler
+        .compute("run dpkg", None, install)
         .context("dpkg could not install the base")?;
     add_mount_points(&mut base)?;
     Ok(base)

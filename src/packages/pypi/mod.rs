@@ -13,6 +13,7 @@ mod sdist_log;
 mod sdist_needs;
 mod sdist_tools;
 mod solver;
+mod strip;
 mod stub;
 mod tags;
 mod task;

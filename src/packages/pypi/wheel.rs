@@ -6,12 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 
+use super::strip::stripped;
 use super::wheel_of;
 use crate::layer::{Access, FileTree, Node, Zip};
 use crate::lockfile::Package;
 use crate::packages::BuildEnv;
 use crate::packages::entry_points::scripts;
 use crate::plan::Cut;
+use crate::store::Store;
 use crate::util::digest::Digest;
 use crate::util::image_paths::{PYTHON, site_packages};
 use crate::util::text::list;
@@ -49,14 +51,14 @@ pub fn installed(env: BuildEnv, packages: &[Package]) -> Result<FileTree> {
 
 /// RECORD lists only the files that stay.
 pub fn installed_without(env: BuildEnv, packages: &[Package], cut: &Cut) -> Result<FileTree> {
-    let is_left_out = cut.matcher();
     let python = env.python_version()?;
     let mut contents = FileTree::default();
     for package in packages {
         let (_, wheel) = wheel_of(env, package)?;
         let mut install = || {
             let zip = Zip::open(&wheel)?;
-            for (path, (node, _)) in files(&zip, &package.name, &python, &is_left_out)? {
+            for (path, (node, _)) in files(env.sources.store(), &zip, &package.name, &python, cut)?
+            {
                 contents.insert(&absolute(&path, &python), node)?;
             }
             anyhow::Ok(())
@@ -68,11 +70,14 @@ pub fn installed_without(env: BuildEnv, packages: &[Package], cut: &Cut) -> Resu
 
 /// Each file by its destination, with its hash for RECORD.
 fn files(
+    store: &Store,
     zip: &Zip,
     name: &str,
     python: &Dotted,
-    is_left_out: impl Fn(&str) -> bool,
+    cut: &Cut,
 ) -> Result<BTreeMap<String, (Node, String)>> {
+    let is_left_out = cut.matcher();
+    let loses_symbols = cut.symbols_matcher();
     let in_info = |file: &str| {
         zip.find(|path| {
             path.split_once('/')
@@ -131,6 +136,14 @@ fn files(
             zip.node(member)?,
             hashes.get(&member.name).cloned().unwrap_or_default(),
         );
+        if loses_symbols(&path)
+            && let (Node::File { data, .. }, hash) = &mut file
+            && let Some(smaller) = stripped(store, zip, member)?
+        {
+            *data = smaller;
+            // RECORD may go without a hash, which would take one more pass over gigabytes.
+            hash.clear();
+        }
         if is_script(&member.name)
             && let Node::File { access, data } = &mut file.0
         {

@@ -3,7 +3,8 @@
 //! always only preferred, at the table's version.
 
 use anyhow::{Context, Result};
-use pep508_rs::{PackageName, Requirement};
+use pep440_rs::{Operator, Version};
+use pep508_rs::{PackageName, Requirement, VersionOrUrl};
 
 use super::attempt::Attempt;
 use crate::compat::{Cuda, CudaFrom};
@@ -43,11 +44,25 @@ pub fn add_wheels(attempt: &Attempt, task: &mut PipTask) -> Result<()> {
             }
             add_cudnn(attempt, cuda, task)?;
             for line in &attempt.solution.series.extra_wheels {
-                task.requirements.push(line.parse()?);
+                let requirement: Requirement = line.parse()?;
+                if let Some(built_with) = least_version(&requirement) {
+                    task.prefer(requirement.name.clone(), built_with.clone());
+                }
+                task.requirements.push(requirement);
             }
         }
     }
     Ok(())
+}
+
+/// TensorFlow asks for at least the version that it was built with.
+fn least_version(requirement: &Requirement) -> Option<&Version> {
+    let Some(VersionOrUrl::VersionSpecifier(specifiers)) = &requirement.version_or_url else {
+        return None;
+    };
+    let mut specifiers = specifiers.iter();
+    let least = specifiers.find(|it| *it.operator() == Operator::GreaterThanEqual)?;
+    Some(least.version())
 }
 
 fn add_cudnn(attempt: &Attempt, cuda: &Cuda, task: &mut PipTask) -> Result<()> {

@@ -5,6 +5,7 @@ and follows their imports through the user's other files.
 """
 
 import ast
+import hashlib
 import json
 import os
 import sys
@@ -38,7 +39,7 @@ class Lookup(object):
         # type: (Sources) -> None
         self.sources = sources
         self.files = []  # type: list[File]
-        self.count = 0
+        self.has_failed_import = False
         self.missing = []  # type: list[dict[str, Any]]
 
     def add(self, path, is_main=False):
@@ -70,30 +71,49 @@ class Lookup(object):
         found = (sources.find(".".join(parts[:count])) for count in range(1, len(parts) + 1))
         return [path for path in found if path and imgforge_watch.is_own(path)] or [folder]
 
-    def run(self):
-        # type: () -> None
+    def wanted(self):
+        # type: () -> list[tuple[File, Any, Any]]
+        """Each import of an installed module, as a tuple, and each dotted name that may lead into one, as a list."""
         words = {word for file in self.files for tree in file.trees for word in uses.words_in(tree)}
-        patched = {name.partition(".")[2] for file in self.files for name in file.assigned if "." in name}
+        found = []  # type: list[tuple[File, Any, Any]]
         for file in self.files:
+            bound_names = set()
             for node in (node for tree in file.trees for node in uses.live_nodes(tree, words, file.is_main)):
+                level = getattr(node, "level", 0) or 0
                 for module, name, bound in imports_in(node):
-                    if module != "__future__" and not self.own_files(
-                        file, module, name, getattr(node, "level", 0) or 0
-                    ):
-                        self.try_import(file, node, module, name, bound)
+                    if module != "__future__" and not self.own_files(file, module, name, level):
+                        found.append((file, node, (module, name, bound)))
+                        bound_names.add(bound)
                 names = uses.dotted(node) or [""]
-                if len(names) > 1 and names[0] in file.modules and names[0] not in file.assigned:
-                    self.try_name(file, node, names, patched)
+                if len(names) > 1 and names[0] in bound_names and names[0] not in file.assigned:
+                    found.append((file, node, names))
+        return found
+
+    def run(self, known):
+        # type: (str | None) -> dict[str, Any]
+        """Importing takes seconds, so nothing is looked up if the hash of all that would be is `known`."""
+        wanted = self.wanted()
+        patched = {name.partition(".")[2] for file in self.files for name in file.assigned if "." in name}
+        variables = [os.environ.get(name) for name in imgforge_watch.IMPORT_VARIABLES]
+        distinct = sorted({repr((file.path, use)) for file, _, use in wanted})
+        digest = hashlib.sha256(repr((distinct, sorted(patched), variables)).encode("utf-8")).hexdigest()
+        for file, node, use in [] if digest == known else wanted:
+            if isinstance(use, tuple):
+                self.try_import(file, node, *use)
+            elif use[0] in file.modules:
+                self.try_name(file, node, use, patched)
+        is_whole = not self.missing and not self.has_failed_import
+        return {"count": len(wanted), "missing": self.missing, "found_names": digest if is_whole else None}
 
     def try_import(self, file, node, module, name, bound):
         # type: (File, Any, str, str | None, str) -> None
         statement = "from %s import %s" % (module, name) if name else "import " + module
         is_renamed = name != "*" and bound != (name or module.split(".")[0])
         scope = {}  # type: dict[str, Any]
-        self.count += 1
         try:
             exec(statement + (" as " + bound if is_renamed else ""), scope)
         except BaseException:
+            self.has_failed_import = True
             links = imgforge_watch.snapshot(*sys.exc_info()[1:])
             for frame in links[0]["frames"]:
                 if frame["file"] == "<string>":
@@ -111,7 +131,6 @@ class Lookup(object):
         # type: (File, Any, list[str], set[str]) -> None
         """Only modules are looked into, so that no property runs."""
         value, whole = file.modules[names[0]]
-        self.count += 1
         for count, name in enumerate(names[1:], 2):
             if not isinstance(value, types.ModuleType) or ".".join(names[1:count]) in patched:
                 return
@@ -165,5 +184,4 @@ def app_imports(settings):
         lookup.add(path, is_main=not mains and not is_package(path))
     if not lookup.files:
         raise Inapplicable("the job has loaded no Python source of its own")
-    lookup.run()
-    return {"count": lookup.count, "missing": lookup.missing}
+    return lookup.run(wanted["found-names"])

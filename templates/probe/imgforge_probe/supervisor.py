@@ -64,9 +64,11 @@ def read_settings():
 
 
 class Supervisor(object):
-    def __init__(self, stand_ins=None):
-        # type: (str | None) -> None
+    def __init__(self, stand_ins, skipped):
+        # type: (str | None, list[str]) -> None
         self.stand_ins = stand_ins
+        # imgforge has results for these already.
+        self.skipped = skipped
         self.settings = read_settings()
         self.results = []  # type: list[dict[str, Any]]
         self.limit = self.settings.get("timeout") or DEFAULT_TIMEOUT  # type: Any
@@ -151,7 +153,7 @@ class Supervisor(object):
     def planned(self, stage):
         # type: (str) -> list[dict[str, Any]]
         """The checks of a stage that this image needs, less those that this container cannot run."""
-        elsewhere = TRIAL + [CARD_REHEARSAL] + ([] if self.stand_ins else ["gpu-rehearsal"])
+        elsewhere = self.skipped + TRIAL + [CARD_REHEARSAL] + ([] if self.stand_ins else ["gpu-rehearsal"])
         return [check for check in self.settings["checks"] if check["stage"] == stage and check["id"] not in elsewhere]
 
     def group(self, stage, name):
@@ -237,7 +239,8 @@ class Supervisor(object):
             if result is None:
                 if not check["optional"]:
                     self.results.append({"id": check["id"], "status": "fail", "detail": "it gave no result"})
-            elif result["status"] == "inapplicable" and check["optional"]:
+            # imgforge, which brings the stand-in, keeps even that result for its next test.
+            elif result["status"] == "inapplicable" and check["optional"] and not self.stand_ins:
                 self.results.remove(result)
             elif result["status"] == "inapplicable":
                 result.update(status="not-run", applies=False)

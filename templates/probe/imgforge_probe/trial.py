@@ -9,7 +9,7 @@ import time
 
 import imgforge_watch
 
-from . import Fault, entry, errors, modules_of, processes
+from . import Fault, entry, errors, modules_of, processes, reads
 from .sources import APP
 
 MYPY = False
@@ -36,6 +36,8 @@ class Trial(object):
         self.events = []  # type: list[dict[str, Any]]
         self.offset = 0
         self.job = processes.Job()
+        mounts = self.wanted["reads-outside"]
+        self.reads = None if mounts is None else reads.Reads(mounts)
         # The launcher is a watched process above the job's own.
         self.top_depth = int(any(word.endswith("/imgforge/launch.py") for word in self.wanted["command"][:2]))
         projects = (module for project in self.wanted["projects"] for module in modules_of(project))
@@ -75,6 +77,8 @@ class Trial(object):
         start = last_busy = last_sound = time.time()
         while True:
             status = process.poll()
+            if self.reads:
+                self.reads.look(self.job.pids())
             now = time.time()
             steps = self.seen("step")
             if steps and expected in (None, "step"):
@@ -157,6 +161,8 @@ def job(settings):
     else:
         account = trial.wait(process)
         trial.job.kill()
+        if trial.reads:
+            account["reads"] = trial.reads.by_file()
     trial.save_state()
     if account["ending"] == "exit":
         account["error"] = trial.error(account["status"])

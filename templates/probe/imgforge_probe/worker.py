@@ -5,6 +5,8 @@ import os
 import sys
 import traceback
 
+import imgforge_watch
+
 from . import (
     ERRORS,
     WARNINGS,
@@ -23,6 +25,7 @@ from . import (
     training,
     trial,
 )
+from .sources import APP
 
 MYPY = False
 if MYPY:
@@ -65,6 +68,21 @@ CHECKS = {
     "torch-gpu": frameworks.torch_gpu,
     "jax-gpu": frameworks.jax_gpu,
 }  # type: dict[str, Callable[[dict[str, Any]], Any]]
+RESOLVED = {}  # type: dict[str, str]
+
+
+def has_own_code():
+    # type: () -> bool
+    """Whether this process has loaded a module from the app. An installed project's files are links to there."""
+    return any(resolved(path).startswith(APP + "/") for path in imgforge_watch.module_files())
+
+
+def resolved(path):
+    # type: (str) -> str
+    """Empty for a path that names no file. Some modules are made in memory, and give a bare name."""
+    if path not in RESOLVED:
+        RESOLVED[path] = os.path.realpath(path) if os.path.exists(path) else ""
+    return RESOLVED[path]
 
 
 def work(names, settings):
@@ -89,6 +107,7 @@ def work(names, settings):
         sys.stdout.flush()
         sys.stderr.flush()
         result = {"id": name, "status": status, "detail": detail, "warnings": WARNINGS, "errors": ERRORS}
+        result["has_own_code"] = has_own_code()
         results.write(json.dumps(result) + "\n")
         del WARNINGS[:], ERRORS[:]
         results.flush()

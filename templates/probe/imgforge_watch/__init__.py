@@ -49,15 +49,22 @@ def record(kind, facts):
     os.close(descriptor)
 
 
-def record_state():
-    # type: () -> None
-    """Where this process finds its modules, and which of the user's files it has loaded."""
+def module_files():
+    # type: () -> list[str]
+    """The file of each module that this process has loaded."""
     files = []
     for module in list(sys.modules.values()):
         # A lazy module would import something for getattr.
         path = object.__getattribute__(module, "__dict__").get("__file__") if isinstance(module, type(sys)) else None
-        if isinstance(path, str) and is_own(path):
-            files.append(os.path.abspath(path))
+        if isinstance(path, str):
+            files.append(path)
+    return files
+
+
+def record_state():
+    # type: () -> None
+    """Where this process finds its modules, and which of the user's files it has loaded."""
+    files = [os.path.abspath(path) for path in module_files() if is_own(path)]
     variables = {name: os.environ[name] for name in IMPORT_VARIABLES if name in os.environ}
     record("state", {"path": [os.path.abspath(str(it)) for it in sys.path], "files": files, "variables": variables})
 

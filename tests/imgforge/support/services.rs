@@ -49,6 +49,11 @@ impl Registry {
         }
     }
 
+    /// Its root folder, from which another registry can serve the same images.
+    pub fn storage(&self) -> std::path::PathBuf {
+        self.folder.path().join("data")
+    }
+
     /// The tags of a repository, less those that list referrers.
     pub fn tags(&self, repository: &str) -> Vec<String> {
         let folder = self.folder.path().join(format!(

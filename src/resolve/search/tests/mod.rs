@@ -253,3 +253,18 @@ fn with_no_stack_each_line_is_named_with_its_nearest_version() {
     );
     insta::assert_snapshot!(describe(&refused.err().unwrap()));
 }
+
+#[test]
+fn nccl_is_the_one_that_the_release_was_built_with_unless_a_package_needs_a_later() {
+    let index = Memory::of(&[
+        "nvidia-nccl-cu12 2.27.3 2025-06-01",
+        "nvidia-nccl-cu12 2.30.7 2026-06-01",
+    ]);
+    let nccl = |packages: &str| {
+        let spec = format!("[stack]\ntensorflow = '2.20'\n[pip]\npackages = [{packages}]\n");
+        let (_, versions) = search(&spec, &index, None).unwrap().lock;
+        versions[&"nvidia-nccl-cu12".parse().unwrap()].to_string()
+    };
+    assert_eq!(nccl(""), "2.25.1");
+    assert_eq!(nccl("'nvidia-nccl-cu12>=2.30'"), "2.30.7");
+}
