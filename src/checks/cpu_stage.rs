@@ -7,7 +7,7 @@ use lazy_regex::regex;
 use super::EarlierPass;
 use super::earlier::{Passed, RehearsalOf, StackOf, StackResults};
 use super::running::{Probe, Results};
-use crate::probe::{CARD_REHEARSAL, Check, JOB, Supplies, TRIAL, Trial};
+use crate::probe::{CARD_REHEARSAL, Check, JOB, ProbeSettings, Supplies, TRIAL, Trial};
 use crate::remedy::Fault;
 use crate::runtime::Runtime;
 use crate::store::{KeyInputs, Store};
@@ -37,6 +37,11 @@ impl CpuStage<'_> {
             EarlierPass::Stands => self.store.get(key).unwrap_or_default(),
             EarlierPass::IsRepeated => StackResults::default(),
         };
+        // These two are loaded after `imports`, in its process, and may need what it has registered.
+        let ProbeSettings { model, ops, .. } = self.probe.settings;
+        if model.is_some() || !ops.is_empty() {
+            earlier.passed.retain(|it| it.check.id != "imports");
+        }
         // A mount can bring modules, and may have changed.
         let found_names = earlier.found_names.take();
         let found_names = found_names.filter(|_| supplies.mounts.is_empty());

@@ -11,7 +11,7 @@ use crate::store::key_inputs;
 use crate::util::digest::Digest;
 use crate::util::image_paths::APP;
 
-/// The layers that change with the app or its command, and that no check of the stack reads.
+/// The layers that change with the app or its command, and not with what a check of the stack reads.
 const OF_THE_APP: [&str; 2] = ["app", "lock and probe"];
 /// The layer of the user's installed projects. One can add to the start of any Python, so only the
 /// rehearsal, which is about NVIDIA's libraries, leaves it out.
@@ -84,13 +84,21 @@ pub fn beside_the_job(rootfs: &Rootfs, image: &Image) -> Vec<String> {
     names
 }
 
+/// A relative entry of a search path starts in the working folder.
+fn leads_to_app(variable: &str) -> bool {
+    let (name, value) = variable.split_once('=').unwrap_or_default();
+    let is_search_path = ["PYTHONPATH", "LD_LIBRARY_PATH"].contains(&name);
+    let has_relative_entry = value.split(':').any(|entry| !entry.starts_with('/'));
+    value.contains(APP) || is_search_path && has_relative_entry
+}
+
 fn layers_without(image: &Image, names: &[&str]) -> Vec<Digest> {
     let config = image.config_json();
     let history = config["history"].as_array().into_iter().flatten();
     let mut history = history.filter(|entry| entry["empty_layer"] != true);
     // With a variable such as PYTHONPATH, the app's code can take part in anything.
     let variables = image.run_config().env.unwrap_or_default();
-    let is_apart = !variables.iter().any(|variable| variable.contains(APP));
+    let is_apart = !variables.iter().any(|variable| leads_to_app(variable));
     let mut layers = Vec::new();
     for layer in &image.layers {
         let made_by = history

@@ -143,10 +143,9 @@ impl Summary<'_> {
             stdout::columns(HEADS, outcomes.iter().map(row));
         }
         if !self.global.json {
-            let indexes = outcomes
-                .iter()
-                .filter(|outcome| outcome.platform.is_amd64());
-            for index in indexes.filter_map(|outcome| outcome.index) {
+            let mut indexes = Vec::from_iter(outcomes.iter().filter_map(|outcome| outcome.index));
+            indexes.dedup();
+            for index in indexes {
                 say!("index {index}");
             }
         }

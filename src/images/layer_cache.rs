@@ -240,7 +240,12 @@ impl LayerCache {
                     let found = parallel::map(batch, AT_ONCE, |version| {
                         Ok(repository.describe(version, images.platform).ok())
                     })?;
-                    for (key, layer) in found.iter().flatten().flat_map(keyed_layers) {
+                    // A copy of a lazy image may have kept its keys and lost its ztocs.
+                    let is_usable = |image: &&Image| {
+                        self.packing != Packing::Lazy || image.soci_index().is_some()
+                    };
+                    let usable = found.iter().flatten().filter(is_usable);
+                    for (key, layer) in usable.flat_map(keyed_layers) {
                         if wanted.contains(&key) && has_layer(&repository, &layer)? {
                             wanted.remove(&key);
                             for blob in layer.blobs() {

@@ -156,6 +156,17 @@ impl ImageStore {
         self.store.has_blob(&blob.digest, blob.size) || !self.locations.of(&blob.digest).is_empty()
     }
 
+    /// As `can_get`, where the registry is asked. A copy of a lazy image may lack its ztocs.
+    pub fn finds(&self, blob: &Blob) -> Result<bool> {
+        if self.store.has_blob(&blob.digest, blob.size) {
+            return Ok(true);
+        }
+        match self.locations.of(&blob.digest).first() {
+            Some(place) => Repository::open(&self.net, place, Access::Pull)?.has_blob(&blob.digest),
+            None => Ok(false),
+        }
+    }
+
     /// A file that imgforge puts in each of its images. The small layers are read first, and have
     /// it unless another builder has merged them.
     pub fn own_file(&self, image: &Image, path: &str) -> Result<Option<String>> {

@@ -180,10 +180,8 @@ fn write(
     let mut seen = BTreeSet::new();
     // No engine reads the ztocs. They are there for a later `imgforge push` of the archive.
     let ztocs = image
-        .layers
-        .iter()
-        .filter_map(|layer| Some(layer.ztoc?.blob));
-    let ztocs = ztocs.filter(|blob| store.has_blob(&blob.digest, blob.size));
+        .ztocs()
+        .filter(|blob| store.has_blob(&blob.digest, blob.size));
     for blob in image.layers.iter().map(Layer::blob).chain(ztocs) {
         if seen.insert(blob.digest) {
             let mut bytes = store.read_blob(&blob.digest)?;

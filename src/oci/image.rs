@@ -198,6 +198,12 @@ impl Image {
         store.has_all(self.layers.iter().map(Layer::blob))
     }
 
+    pub fn ztocs(&self) -> impl Iterator<Item = Blob> {
+        self.layers
+            .iter()
+            .filter_map(|layer| Some(layer.ztoc?.blob))
+    }
+
     /// Those of its layers and their ztocs.
     pub fn blobs(&self) -> Vec<Blob> {
         self.layers.iter().flat_map(Layer::blobs).collect()

@@ -41,11 +41,7 @@ pub fn read_layout(
     let image = find_image(read, name, platform)?;
     let path_of = |blob: &Blob| folder.join(blob_name(&blob.digest));
     // Only a push needs the ztocs, and a program that copies one image of an index drops them.
-    let ztocs = image
-        .layers
-        .iter()
-        .filter_map(|layer| Some(layer.ztoc?.blob));
-    let ztocs = ztocs.filter(|blob| path_of(blob).exists());
+    let ztocs = image.ztocs().filter(|blob| path_of(blob).exists());
     for blob in image.layers.iter().map(Layer::blob).chain(ztocs) {
         if !store.has_blob(&blob.digest, blob.size) {
             store.put_blob(fs_err::File::open(path_of(&blob))?, Some(&blob.digest))?;

@@ -85,6 +85,13 @@ impl BuildEnv<'_> {
     fn pinned_image(&self, name: &str, pin: Digest, packing: Packing) -> Result<Image> {
         let sources = self.sources;
         let mut image = copied::pinned(sources, name, pin)?;
+        for layer in &mut image.layers {
+            if let Some(ztoc) = layer.ztoc
+                && !sources.images.finds(&ztoc.blob)?
+            {
+                layer.ztoc = None;
+            }
+        }
         // The other layers come when their files are needed, which a push to the same registry
         // never does.
         let mut repacked = image.layers.clone();

@@ -58,8 +58,12 @@ pub fn job(session: &Session, whole: &Spec, options: &JobOptions) -> Result<Defi
                 .image
                 .as_ref()
                 .map_or(Ok(true), |given| is_index(sources, given))?;
-        // AWS's platforms are given the index that holds an image and its SOCI index.
-        let takes_index = runs_anywhere || spec.is_lazy() && !spec.has_twin() && !options.smoke;
+        // AWS documents a lazy start from the index. Apptainer's files are labelled by the image.
+        let starts_lazily = spec.is_lazy()
+            && spec.target.platform != Some(JobPlatform::Slurm)
+            && !spec.has_twin()
+            && !options.smoke;
+        let takes_index = runs_anywhere || starts_lazily;
         let image = match &options.image {
             Some(given) => by_digest(sources, given, &spec, takes_index)?,
             None => built(session, whole, options, takes_index)?,
@@ -109,8 +113,9 @@ fn by_digest(
     takes_index: bool,
 ) -> Result<Reference> {
     let location = Location::Registry(given.clone());
+    let is_pushed_as_index = spec.has_twin() || spec.is_lazy();
     let digest = match given.digest {
-        Some(digest) if takes_index || !spec.has_twin() && !spec.is_lazy() => digest,
+        Some(digest) if takes_index || !is_pushed_as_index => digest,
         None if takes_index => sources.images.digest_of(given)?,
         _ => sources.images.read_same_platform(&location)?.digest(),
     };

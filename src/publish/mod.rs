@@ -172,16 +172,12 @@ impl<'a> Publisher<'a> {
         };
         let digest = Digest::of(&index);
         if !repository.has_manifest(&digest)? {
-            let ztocs = image
-                .layers
-                .iter()
-                .filter_map(|layer| Some(layer.ztoc?.blob));
-            let mut blobs = Vec::from_iter(BTreeSet::from_iter(ztocs));
+            let mut blobs = Vec::from_iter(BTreeSet::from_iter(image.ztocs()));
             blobs.push(self.blob(SOCI_CONFIG)?);
             for blob in &blobs {
                 let failure = Failure::failed("this copy of a lazy image lacks its SOCI index")
                     .hint("push the spec, or a layout or an archive that imgforge has written");
-                ensure!(self.images.can_get(blob), failure);
+                ensure!(self.images.finds(blob)?, failure);
             }
             parallel::map(&blobs, 2 * CONNECTIONS, |blob| self.send(repository, blob))?;
             repository.put_manifest(&digest.to_string(), MANIFEST_TYPES[0], &index)?;

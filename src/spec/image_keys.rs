@@ -34,7 +34,7 @@ pub struct Image {
     /// Adds a SOCI index, with which a node starts the job before it has pulled the whole image. It needs gzip.
     #[schemars(with = "Option<bool>")]
     pub lazy: Option<Spanned<bool>>,
-    /// Leaves out files that nothing in the image can use, such as TensorFlow's headers.
+    /// Leaves out files that nothing in the image can use, such as TensorFlow's headers and, in zstd, its symbol tables.
     pub slim: bool,
     /// `USER[:GROUP]` to run as. The default is the base's, and root in Debian.
     #[schemars(with = "Option<Version>")]

@@ -64,6 +64,17 @@ fn an_edit_runs_the_job_again_and_takes_over_the_stack_s_passes_until_one_fails(
         .ok()
         .says("no_such_name");
 
+    let in_module = |module: &str| {
+        format!("def more():\n    import {module} as tensorflow\n    tensorflow.add\nmore")
+    };
+    write_job(&project, &in_module("tensorflow"));
+    project.run("build --runtime sandbox").ok();
+    write_job(&project, &in_module("six"));
+    project
+        .run("build --runtime sandbox")
+        .ok()
+        .says("no attribute 'add'");
+
     // `smoke` runs everything, and its failure is then the latest word on this stack.
     assert_eq!(
         where_tensorflow_dies(&project, "smoke").checks("fail"),

@@ -125,16 +125,6 @@ impl Engine {
         }
     }
 
-    fn runs_a_lazy_image(&self, project: &Project, name: &str) {
-        let plain_http = self.plain_http();
-        self.call(project, &format!("pull {plain_http} {name}"))
-            .ok();
-        let job = "python -c 'import tensorflow; print(tensorflow.__version__)'";
-        let ran = self.call(project, &format!("run --rm --network none {name} {job}"));
-        self.call(project, &format!("rmi {name}")).ok();
-        assert_eq!(ran.ok().stdout, "1.1.0\n");
-    }
-
     fn builds_the_dockerfile_with_a_secret_and_no_network(&self) {
         let project = Project::small("");
         let before = self.inventory(&project);
@@ -216,19 +206,18 @@ fn docker_and_podman_pick_each_image_from_an_index() {
     PODMAN.picks_each_image_from_an_index();
 }
 
-#[test]
-#[ignore = "needs the package registries, docker-registry, Docker, .ci/second-docker and Podman"]
-fn each_engine_pulls_and_runs_a_lazy_image() {
-    let (project, registry) = (
-        Project::small("[image]\nlazy = true\n"),
-        Registry::start(None),
-    );
-    let name = format!("{}/lazy:1", registry.host);
-    let push = format!("build --json --smoke none --push --tag {name}");
-    assert!(project.run(&push).ok().json()["index"].is_string());
-    for engine in [MACHINE_S_DOCKER, second_docker(), PODMAN] {
-        engine.runs_a_lazy_image(&project, &name);
-    }
+/// Pulls an image from a registry on loopback, and gives what the command prints in each engine.
+pub fn run_in_each_engine(project: &Project, name: &str, command: &str) -> [String; 3] {
+    [MACHINE_S_DOCKER, second_docker(), PODMAN].map(|engine| {
+        let pull = format!("pull {} {name}", engine.plain_http());
+        engine.call(project, &pull).ok();
+        let ran = engine.call(
+            project,
+            &format!("run --rm --network none {name} {command}"),
+        );
+        engine.call(project, &format!("rmi {name}")).ok();
+        ran.ok().stdout
+    })
 }
 
 #[test]

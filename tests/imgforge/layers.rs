@@ -49,7 +49,7 @@ fn one_lock_gives_one_literal_digest() {
             Outcome::of(command.env_remove("SOURCE_DATE_EPOCH"))
                 .ok()
                 .digest(),
-            "sha256:0e8fbea1d3972b5f488d87120595ab6c58cfc4e3714f9da408ce78474e260224"
+            "sha256:d0cb59b66ba4bb1af8a21b4ccc38c4354692310b58915ba5dec9b8c84ee93317"
         );
     }
 }

@@ -4,8 +4,10 @@ use std::io::Read;
 
 use serde_json::Value;
 
+use crate::engines::run_in_each_engine;
 use crate::support::made_up::{self, wheel};
 use crate::support::memory_registry::MemoryRegistry;
+use crate::support::remade::{edit_lock, request};
 use crate::support::services::Registry;
 use crate::support::{GPU, Project, noise, sha256, twins};
 
@@ -132,7 +134,7 @@ fn the_index_goes_along_through_a_remote_cache_an_archive_a_layout_and_promote()
         assert_eq!(pushed.text("ref"), format!("{host}/{repository}@{index}"));
         assert!(registry.attached(repository, &image).contains(V1), "{line}");
         if repository == "c" {
-            assert!(pushed.made().is_empty());
+            assert_eq!(pushed.made(), ["base"]);
         }
     }
 }
@@ -156,6 +158,35 @@ fn a_copy_that_has_lost_its_ztoc_is_not_pushed() {
 }
 
 #[test]
+fn a_lazy_base_that_has_lost_its_ztoc_is_indexed_again() {
+    let mut project = lazy();
+    project.run("build -o oci:out").ok();
+    let index = document(&project, "out", &entries(&project, "out")[1]);
+    let ztoc = index["layers"][0]["digest"]
+        .as_str()
+        .unwrap()
+        .replace(':', "/");
+    let image = entries(&project, "out").remove(0);
+    let count = document(&project, "out", &image)["layers"]
+        .as_array()
+        .unwrap()
+        .len();
+    project
+        .shell(&format!("rm -r base out/blobs/{ztoc}; mv out base"))
+        .ok();
+    let digest = image["digest"].as_str().unwrap();
+    edit_lock(&project, |lock| {
+        request(lock, "base", &format!("oci:base {digest}"));
+        lock["base"]["digest"] = digest.into();
+        lock["base"]["layers"] = (count as i64).into();
+    });
+    project.cache.set_file_name("another");
+    project.run("build -o oci:out").ok();
+    let index = document(&project, "out", &entries(&project, "out")[1]);
+    assert_eq!(index["layers"].as_array().unwrap().len(), 2);
+}
+
+#[test]
 fn a_job_names_the_index_and_a_smoke_job_the_image_that_its_report_is_for() {
     let (project, registry) = (lazy(), MemoryRegistry::start());
     let tag = format!("{}/a:1", registry.host);
@@ -170,6 +201,12 @@ fn a_job_names_the_index_and_a_smoke_job_the_image_that_its_report_is_for() {
         assert!(!smoke.stdout.contains(&pushed.text("index")));
         smoke.says(&pushed.digest());
     }
+    project.replace("'kubernetes'", "'slurm'");
+    let image = project.run("build --json").ok().digest();
+    project
+        .run("job --sif a.sif")
+        .ok()
+        .says(&image["sha256:".len()..]);
 }
 
 #[test]
@@ -226,8 +263,8 @@ fn on_node(project: &Project, registry: &Registry, script: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs the package registries, a runtime, docker-registry, FUSE and root"]
-fn the_snapshotter_starts_a_lazy_image_without_pulling_it_and_has_every_file_right() {
+#[ignore = "needs the package registries, docker-registry, FUSE, root, Docker, .ci/second-docker and Podman"]
+fn the_snapshotter_starts_an_image_without_pulling_it_and_each_engine_runs_it_too() {
     let (project, registry) = (Project::small(""), Registry::start(None));
     let host = &registry.host;
     // A base of another builder's, with what our own layers never hold.
@@ -278,4 +315,9 @@ fn the_snapshotter_starts_a_lazy_image_without_pulling_it_and_has_every_file_rig
     let files = project.read("lazy.txt");
     assert!(files.contains("srv/twin f 644 3000000:7 17825792 2 1700000000.25"));
     assert!(files.contains("tensorflow/__init__.py"));
+
+    let job = "python -c 'import tensorflow; print(tensorflow.__version__)'";
+    for said in run_in_each_engine(&project, &format!("{host}/a:lazy"), job) {
+        assert_eq!(said, "1.1.0\n");
+    }
 }

@@ -252,7 +252,7 @@ mod tests {
         ) {
             let mut joined = Joined::new(Vec::new()).unwrap();
             let mut inflater = Inflater::new();
-            let mut whole = Vec::new();
+            let mut whole = Vec::<u8>::new();
             for (seed, size, level) in parts {
                 let plain = text(seed, size);
                 whole.extend(&plain);

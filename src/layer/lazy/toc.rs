@@ -52,7 +52,11 @@ impl Toc {
         };
         let mut pax_records = BTreeMap::new();
         for record in entry.pax_extensions()?.into_iter().flatten() {
-            let record = record?;
+            // The tar crate cannot read a value that has a line break.
+            let Ok(record) = record else {
+                self.has_unreadable_entry = true;
+                return Ok(());
+            };
             pax_records.insert(record.key()?.to_owned(), record.value_bytes().to_vec());
         }
         self.has_unreadable_entry |= pax_records.keys().any(|key| key.starts_with("GNU.sparse."));

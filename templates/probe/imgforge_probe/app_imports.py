@@ -34,6 +34,17 @@ class File(object):
         self.modules = {}  # type: dict[str, tuple[Any, str]]
 
 
+class Use(object):
+    """An import of an installed module, as `imports_in` gives it. With `names`, a dotted name that starts from it."""
+
+    def __init__(self, file, node, statement, names):
+        # type: (File, Any, tuple[str, str | None, str], list[str]) -> None
+        self.file = file
+        self.node = node
+        self.statement = statement
+        self.names = names
+
+
 class Lookup(object):
     def __init__(self, sources):
         # type: (Sources) -> None
@@ -72,21 +83,21 @@ class Lookup(object):
         return [path for path in found if path and imgforge_watch.is_own(path)] or [folder]
 
     def wanted(self):
-        # type: () -> list[tuple[File, Any, Any]]
-        """Each import of an installed module, as a tuple, and each dotted name that may lead into one, as a list."""
+        # type: () -> list[Use]
         words = {word for file in self.files for tree in file.trees for word in uses.words_in(tree)}
-        found = []  # type: list[tuple[File, Any, Any]]
+        found = []
         for file in self.files:
-            bound_names = set()
+            # By the name that it binds, the last import of an installed module.
+            latest = {}  # type: dict[str, tuple[str, str | None, str]]
             for node in (node for tree in file.trees for node in uses.live_nodes(tree, words, file.is_main)):
                 level = getattr(node, "level", 0) or 0
                 for module, name, bound in imports_in(node):
                     if module != "__future__" and not self.own_files(file, module, name, level):
-                        found.append((file, node, (module, name, bound)))
-                        bound_names.add(bound)
+                        latest[bound] = (module, name, bound)
+                        found.append(Use(file, node, latest[bound], []))
                 names = uses.dotted(node) or [""]
-                if len(names) > 1 and names[0] in bound_names and names[0] not in file.assigned:
-                    found.append((file, node, names))
+                if len(names) > 1 and names[0] in latest and names[0] not in file.assigned:
+                    found.append(Use(file, node, latest[names[0]], names))
         return found
 
     def run(self, known):
@@ -95,13 +106,14 @@ class Lookup(object):
         wanted = self.wanted()
         patched = {name.partition(".")[2] for file in self.files for name in file.assigned if "." in name}
         variables = [os.environ.get(name) for name in imgforge_watch.IMPORT_VARIABLES]
-        distinct = sorted({repr((file.path, use)) for file, _, use in wanted})
-        digest = hashlib.sha256(repr((distinct, sorted(patched), variables)).encode("utf-8")).hexdigest()
-        for file, node, use in [] if digest == known else wanted:
-            if isinstance(use, tuple):
-                self.try_import(file, node, *use)
-            elif use[0] in file.modules:
-                self.try_name(file, node, use, patched)
+        # An import can add names to a module, so their order counts.
+        listed = [(use.file.path, use.statement, use.names) for use in wanted]
+        digest = hashlib.sha256(repr((listed, sorted(patched), variables)).encode("utf-8")).hexdigest()
+        for use in [] if digest == known else wanted:
+            if not use.names:
+                self.try_import(use.file, use.node, *use.statement)
+            elif use.names[0] in use.file.modules:
+                self.try_name(use.file, use.node, use.names, patched)
         is_whole = not self.missing and not self.has_failed_import
         return {"count": len(wanted), "missing": self.missing, "found_names": digest if is_whole else None}
 

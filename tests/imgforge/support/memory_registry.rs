@@ -163,7 +163,11 @@ impl MemoryRegistry {
             .values()
             .map(|manifest| serde_json::from_slice::<Value>(&manifest.bytes).unwrap())
             .filter(|manifest| manifest["subject"]["digest"] == digest)
-            .map(|manifest| manifest["artifactType"].as_str().unwrap().to_owned())
+            .map(|manifest| {
+                let of_config = &manifest["config"]["mediaType"];
+                let kind = manifest.get("artifactType").unwrap_or(of_config);
+                kind.as_str().unwrap().to_owned()
+            })
             .collect()
     }
 
