@@ -10,7 +10,8 @@ use super::running::{Probe, Results};
 use crate::probe::{CARD_REHEARSAL, Check, JOB, ProbeSettings, Supplies, TRIAL, Trial};
 use crate::remedy::Fault;
 use crate::runtime::Runtime;
-use crate::store::{KeyInputs, Store};
+use crate::store::{CacheKey, KeyInputs, Store};
+use crate::util::digest::Digest;
 
 pub struct CpuStage<'a> {
     pub probe: Probe<'a>,
@@ -27,28 +28,9 @@ pub struct CpuStage<'a> {
 impl CpuStage<'_> {
     pub fn run(&self) -> Result<Results> {
         let supplies = &self.supplies.cloned().unwrap_or_default();
-        let key = StackOf {
-            probe: &self.probe,
-            beside_the_job: self.beside_the_job,
-            variables: &supplies.env,
-        }
-        .key();
-        let mut earlier = match self.earlier_pass {
-            EarlierPass::Stands => self.store.get(key).unwrap_or_default(),
-            EarlierPass::IsRepeated => StackResults::default(),
-        };
-        // These two are loaded after `imports`, in its process, and may need what it has registered.
-        let ProbeSettings { model, ops, .. } = self.probe.settings;
-        if model.is_some() || !ops.is_empty() {
-            earlier.passed.retain(|it| it.check.id != "imports");
-        }
-        // A mount can bring modules, and may have changed.
-        let found_names = earlier.found_names.take();
-        let found_names = found_names.filter(|_| supplies.mounts.is_empty());
-        // A test that ends in an error, or is killed, must not leave an earlier pass standing.
-        self.store.put(key, &StackResults::default())?;
+        let earlier = self.take_earlier_results(supplies)?;
         let (results, tried, rehearsed) = std::thread::scope(|scope| {
-            let trying = scope.spawn(|| self.try_job(supplies, found_names));
+            let trying = scope.spawn(|| self.try_job(supplies, earlier.found_names));
             let rehearsing = scope.spawn(|| self.rehearse());
             (
                 self.probe.run(self.runtime, None, earlier.passed),
@@ -58,13 +40,11 @@ impl CpuStage<'_> {
         });
         let (mut results, tried) = (results?, tried?);
         let lasting = StackResults {
+            conditions: self.conditions(supplies),
             passed: results.lasting.clone(),
-            found_names: tried
-                .found_names
-                .clone()
-                .filter(|_| supplies.mounts.is_empty()),
+            found_names: tried.found_names.clone(),
         };
-        self.store.put(key, &lasting)?;
+        self.store.put(self.stack_key(), &lasting)?;
         // The job could only repeat what these have said more plainly.
         let plainer = ["import", "entry-point"]
             .into_iter()
@@ -91,6 +71,42 @@ impl CpuStage<'_> {
             }
         }
         Ok(results)
+    }
+
+    fn stack_key(&self) -> CacheKey<StackResults> {
+        StackOf {
+            probe: &self.probe,
+            beside_the_job: self.beside_the_job,
+        }
+        .key()
+    }
+
+    fn conditions(&self, supplies: &Supplies) -> Digest {
+        let has_mounts = !supplies.mounts.is_empty();
+        Digest::of_json(&(self.probe.settings.timeout, &supplies.env, has_mounts))
+    }
+
+    /// Those that still hold. They leave the store, so that a test which ends in an error, or is
+    /// killed, leaves no pass standing.
+    fn take_earlier_results(&self, supplies: &Supplies) -> Result<StackResults> {
+        let key = self.stack_key();
+        let mut earlier = self.store.get(key).unwrap_or_default();
+        self.store.put(key, &StackResults::default())?;
+        if self.earlier_pass == EarlierPass::IsRepeated
+            || earlier.conditions != self.conditions(supplies)
+        {
+            return Ok(StackResults::default());
+        }
+        // These two are loaded after `imports`, in its process, and may need what it has registered.
+        let ProbeSettings { model, ops, .. } = self.probe.settings;
+        if model.is_some() || !ops.is_empty() {
+            earlier.passed.retain(|it| it.check.id != "imports");
+        }
+        // A mount can bring modules, and may have changed.
+        if !supplies.mounts.is_empty() {
+            earlier.found_names = None;
+        }
+        Ok(earlier)
     }
 
     fn try_job(&self, supplies: &Supplies, found_names: Option<String>) -> Result<Results> {

@@ -35,8 +35,11 @@ key_inputs!(RehearsalOf<'_> => Option<Passed>, version 1, |it| {
 });
 
 /// What the last test has shown of an image's stack, without any of the app's code taking part.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct StackResults {
+    /// The hash of the time limit and the trial's variables. They are not in the key, so that a
+    /// failure under any of them replaces a pass.
+    pub conditions: Digest,
     pub passed: Vec<Passed>,
     /// A hash of the imports and names that the job's code uses, if the image has them all.
     pub found_names: Option<String>,
@@ -46,19 +49,17 @@ pub struct StackOf<'a> {
     pub probe: &'a Probe<'a>,
     /// The names in the working folder. A new one could hide an installed module.
     pub beside_the_job: &'a [String],
-    /// Those of `[smoke.job]`.
-    pub variables: &'a [String],
 }
 
 key_inputs!(StackOf<'_> => StackResults, version 1, |it| {
     let Probe { image, settings, .. } = it.probe;
     let config = image.run_config();
-    let start = (config.env, config.user, config.working_dir, it.variables, it.beside_the_job);
+    let start = (config.env, config.user, config.working_dir, it.beside_the_job);
     let layers = layers_without(image, &OF_THE_APP);
-    (env!("CARGO_PKG_VERSION"), probe::fingerprint(), layers, start, without_the_app(settings))
+    (env!("CARGO_PKG_VERSION"), probe::fingerprint(), layers, start, of_the_stack(settings))
 });
 
-fn without_the_app(settings: &ProbeSettings) -> ProbeSettings {
+fn of_the_stack(settings: &ProbeSettings) -> ProbeSettings {
     ProbeSettings {
         app: None,
         job: Default::default(),
@@ -67,6 +68,7 @@ fn without_the_app(settings: &ProbeSettings) -> ProbeSettings {
         health_check: Vec::new(),
         ports: Vec::new(),
         checks: None,
+        timeout: None,
         ..settings.clone()
     }
 }

@@ -77,7 +77,7 @@ fn an_edit_runs_the_job_again_and_takes_over_the_stack_s_passes_until_one_fails(
 
     // `smoke` runs everything, and its failure is then the latest word on this stack.
     assert_eq!(
-        where_tensorflow_dies(&project, "smoke").checks("fail"),
+        where_tensorflow_dies(&project, "smoke --timeout 200").checks("fail"),
         ["import"]
     );
     write_job(&project, "print(3)");
