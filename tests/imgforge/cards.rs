@@ -133,7 +133,7 @@ fn the_gpu_stage_gets_as_far_as_its_numbers_and_never_passes() {
 
 #[test]
 #[ignore = "needs Python 3.10 and bubblewrap"]
-fn the_script_for_a_real_card_runs_on_the_simulated_one() {
+fn slow_the_script_for_a_real_card_runs_on_the_simulated_one() {
     let project = Project::new("");
     project.write("card.so", CARD);
     project.write("driver/libcuda.so.1", DRIVER);

@@ -185,7 +185,7 @@ fn a_build_of_torch_for_another_cuda_is_explained() {
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn on_python_2_loose_packages_lock_and_a_new_op_resolves_none_again() {
+fn slow_on_python_2_loose_packages_lock_and_a_new_op_resolves_none_again() {
     let stack = "tensorflow = '1.12'\npython = '2.7'\ncuda = 'none'";
     let project = with_packages(stack, &["scipy", "matplotlib", "pillow", "tqdm"]);
     project

@@ -99,7 +99,7 @@ fn an_error_has_the_users_paths_and_a_wrong_answer_fails_the_gate() {
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn a_script_gets_the_flags_and_a_prebuilt_op_with_the_wrong_abi_is_named() {
+fn slow_a_script_gets_the_flags_and_a_prebuilt_op_with_the_wrong_abi_is_named() {
     let project = op(OLD, "build = 'sh compile.sh'\n");
     let script = "$CXX -shared ops/leaky_square.cc -o $OP_OUTPUT $TF_CFLAGS $TF_LFLAGS";
     for (name, flag) in [("right", ""), ("wrong", "-D_GLIBCXX_USE_CXX11_ABI=1")] {

@@ -65,7 +65,7 @@ fn a_fault_that_nothing_mends_leaves_the_spec_as_it_was() {
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn a_lost_name_gets_the_newest_version_that_has_it_even_against_the_project_s_pin() {
+fn slow_a_lost_name_gets_the_newest_version_that_has_it_even_against_the_project_s_pin() {
     let project = job(
         QUICK,
         &["markupsafe==2.0.1"],
@@ -78,7 +78,7 @@ fn a_lost_name_gets_the_newest_version_that_has_it_even_against_the_project_s_pi
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn a_fault_that_names_no_package_gets_an_earlier_day() {
+fn slow_a_fault_that_names_no_package_gets_an_earlier_day() {
     let code = "import tqdm\nif tqdm.__version__ >= '4.20':\n    a, b = 1, 2, 3\n";
     let project = job(&format!("{QUICK}as-of = '2018-06-01'\n"), &["tqdm"], code);
     mend(&project, "exit");
@@ -87,7 +87,7 @@ fn a_fault_that_names_no_package_gets_an_earlier_day() {
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn python_2_code_gets_python_2() {
+fn slow_python_2_code_gets_python_2() {
     let project = job(QUICK, &[], "print 'a'\n");
     mend(&project, "exit");
     assert_has(&project, "python = \"2.7\"");
