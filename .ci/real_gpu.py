@@ -92,7 +92,7 @@ def load_probe(folder: Path) -> Any:
 
 
 def probe_rows(supervisor: Any, installed: list[str]) -> Iterator[Row]:
-    checks = supervisor.Supervisor()
+    checks = supervisor.Supervisor(None, [])
     for name in ["cublas-load", "cudnn-load", "cublas", "torch", "torch-gpu", "jax", "jax-gpu"]:
         framework = name.removesuffix("-gpu")
         if framework in FRAMEWORKS and framework not in installed:
@@ -183,7 +183,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         supervisor = load_probe(folder / "probe")
-        found = supervisor.Supervisor().run_worker(["devices"], {})[0]
+        found = supervisor.Supervisor(None, []).run_worker(["devices"], {})[0]
         if found["status"] != "pass":
             sys.exit(f"this machine has no GPU that can be used: {found['detail']}")
         card, driver = found["detail"]["gpus"][0], found["detail"]["driver"]
