@@ -107,7 +107,7 @@ fn each_part_fails_for_a_fault_of_the_image_and_not_for_one_of_the_simulation() 
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn the_gpu_stage_gets_as_far_as_its_numbers_and_never_passes() {
+fn slow_the_gpu_stage_gets_as_far_as_its_numbers_and_never_passes() {
     let project = Project::real(GPU);
     project.write("card/card.so", CARD);
     let variables = "LD_PRELOAD=/card/card.so IMGFORGE_CARD=80 IMGFORGE_CARD_COUNT=2";

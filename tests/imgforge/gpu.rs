@@ -131,7 +131,7 @@ fn a_gpu_that_tensorflow_does_not_take_fails() {
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn an_ops_test_and_the_model_run_on_the_gpu() {
+fn slow_an_ops_test_and_the_model_run_on_the_gpu() {
     let project = double(1, Some(1));
     project
         .shell("echo 'int unused;' | cc -xc -shared -o empty.so -")

@@ -53,7 +53,7 @@ fn after_nvidia_s_hook_a_job_loads_the_libraries_that_the_gate_did_and_all_of_th
 
 #[test]
 #[ignore = "needs the package registries and Docker"]
-fn an_engine_gets_one_copy_of_a_driver_with_two_names() {
+fn slow_an_engine_gets_one_copy_of_a_driver_with_two_names() {
     let project = crate::gpu::double(1, Some(1));
     project.shell("ln -s libcuda.so.1 driver/libcuda.so").ok();
     let same = "test /usr/local/nvidia/lib64/libcuda.so -ef /usr/local/nvidia/lib64/libcuda.so.1";

@@ -56,7 +56,7 @@ fn slow_both_builders_give_the_same_files_of_a_cuda_image() {
 
 #[test]
 #[ignore = "needs the package registries and Docker"]
-fn both_builders_give_the_same_files_and_pass_the_gate() {
+fn slow_both_builders_give_the_same_files_and_pass_the_gate() {
     let app = "[app]\nsource = 'app'\ncommand = ['python', 'train.py']\nargs = ['1']\n";
     let project = Project::real(&format!("{QUICK}{app}"));
     project.write("app/train.py", "import tensorflow\n");

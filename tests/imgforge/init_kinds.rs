@@ -160,7 +160,7 @@ fn quick(drafted: Drafted) -> Project {
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn a_library_is_installed_and_tried_by_its_tests() {
+fn slow_a_library_is_installed_and_tried_by_its_tests() {
     let drafted = drafted(&[
         SETUP,
         ("own/__init__.py", "import tensorflow\n"),

@@ -51,7 +51,7 @@ fn a_dependency_with_only_an_sdist_is_no_reason_to_go_years_back() {
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn nor_is_a_dependency_whose_only_wheel_is_for_python_2() {
+fn slow_a_dependency_whose_only_wheel_is_for_python_2_is_no_reason_to_go_back() {
     let project = as_of("2.1", "2020-04-19", &["wandb"]);
     project.run("lock").ok();
     assert_eq!(project.locked()["wandb"], "0.8.32");

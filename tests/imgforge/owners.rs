@@ -216,7 +216,7 @@ fn files_go_to_a_user_that_a_step_has_made() {
 
 #[test]
 #[ignore = "needs the package registries, the sandbox, Docker, and root or sudo"]
-fn root_and_another_uid_give_one_digest_in_the_sandbox_and_in_docker() {
+fn slow_root_and_another_uid_give_one_digest_in_the_sandbox_and_in_docker() {
     let project = Project::small(&format!(
         "[apt]\npackages = ['nginx-light']\n{}",
         step(SET_UP)

@@ -112,7 +112,7 @@ fn each_job_is_accepted_by_its_platforms_own_types() {
 
 #[test]
 #[ignore = "needs the package registries and Docker"]
-fn sagemaker_trains_alone_and_on_two_containers_and_writes_its_failure() {
+fn slow_sagemaker_trains_alone_and_on_two_containers_and_writes_its_failure() {
     let (project, image) = (Project::example("sagemaker"), Loaded::named("sagemaker"));
     project.run("build").ok().says("cpu-verified");
     // The same job without gigabytes of CUDA to load into the engine.

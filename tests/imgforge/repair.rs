@@ -106,7 +106,7 @@ fn an_sdist_that_downloads_as_it_builds_is_left_out() {
 
 #[test]
 #[ignore = "needs the package registries and a runtime"]
-fn an_app_past_its_size_and_a_package_that_the_job_does_without_are_let_through() {
+fn slow_an_app_past_its_size_and_a_package_that_the_job_does_without_are_let_through() {
     let project = job(QUICK, &["./broken"], "");
     project.write(
         "broken/setup.py",
